@@ -1,0 +1,1 @@
+"""The `tracekit` command: one file for each subcommand, and no logic."""

@@ -1,0 +1,3 @@
+from tracekit_cli.app import main
+
+main()

@@ -1,0 +1,48 @@
+"""Results go to standard output or a file; status goes to standard error."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated, TypedDict
+
+import typer
+
+from tracekit.files import atomic_write
+from tracekit.render.escape import printable
+
+Force = Annotated[bool, typer.Option("--force", help="Overwrite the output if it exists.")]
+OutputFile = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the result to a file.")
+]
+
+_NARROWEST = 80
+_PIPE_WIDTH = 100
+
+
+class Screen(TypedDict):
+    width: int
+    colour: bool
+
+
+def screen(output: Path | None = None) -> Screen:
+    """How text should be laid out for where it is going."""
+    if output or not sys.stdout.isatty():
+        return Screen(width=_PIPE_WIDTH, colour=False)
+    plain = bool(os.environ.get("NO_COLOR")) or os.environ.get("TERM") == "dumb"
+    return Screen(width=max(shutil.get_terminal_size().columns, _NARROWEST), colour=not plain)
+
+
+def emit(result: str, output: Path | None = None) -> None:
+    if output is None:
+        sys.stdout.write(result)
+        sys.stdout.flush()
+        return
+    with atomic_write(output) as file:
+        file.write(result.encode())
+    status(f"Wrote {output}")
+
+
+def status(message: str) -> None:
+    sys.stderr.write(f"tracekit: {printable(message)}\n")
+    sys.stderr.flush()

@@ -1,0 +1,1 @@
+"""Turns the event table into figures. Returns data and never prints."""

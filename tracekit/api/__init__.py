@@ -1,0 +1,1 @@
+"""The objects that users hold: they join analysis to rendering and export."""

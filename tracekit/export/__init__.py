@@ -1,0 +1,1 @@
+"""One timeline layout, and one writer for each viewer."""

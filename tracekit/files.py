@@ -1,0 +1,44 @@
+"""Writes files so that nothing is overwritten by accident and nothing is left half-written."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from tracekit.errors import TracekitError
+
+
+def check_output(path: Path, *, force: bool = False) -> None:
+    """Refuse an output path now, before the work whose result it is to hold."""
+    if os.path.lexists(path) and not force:
+        raise TracekitError(f"{path} already exists; choose another path or pass --force.")
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not folder.is_dir():
+        raise TracekitError(f"Cannot write {path}: {folder} is not a folder; choose another path.")
+    # Permission bits do not tell: root passes them, and a mount may be read-only.
+    probe = folder / f".tracekit-{os.getpid()}-{os.urandom(4).hex()}"
+    try:
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise TracekitError(
+            f"Cannot write {path}: nothing can be created in {folder} ({error.strerror}); "
+            "choose another path."
+        ) from None
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that appears under `path` only once it is whole."""
+    partial = path.with_name(f".tracekit-{os.urandom(4).hex()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    except OSError as error:
+        raise TracekitError(f"Cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,166 @@
+"""Lines and tables for people, written once and shown as terminal text or as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rich.cells import cell_len, set_cell_size
+from rich.style import Style
+
+from tracekit.render.escape import markdown_text, printable
+
+WIDTH = 100
+_GAP = "  "
+_NARROWEST_COLUMN = 12
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+@dataclass(frozen=True)
+class Styled:
+    """Text with a style in Rich's words, such as `bold` or `yellow`. It is never markup."""
+
+    text: str
+    style: str = ""
+
+
+Cell = str | Styled
+
+
+@dataclass(frozen=True)
+class Line:
+    """A paragraph; in a terminal, its later lines hang by `hang` spaces."""
+
+    parts: Sequence[Cell]
+    indent: int = 0
+    hang: int = 0
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    numeric: bool = True  # a text column is aligned left, and is shortened when room runs out
+
+
+@dataclass
+class Table:
+    columns: Sequence[Column]
+    rows: list[Sequence[Cell]] = field(default_factory=list)
+
+
+Section = Sequence[Line | Table]
+Document = Sequence[Section]  # sections stand a blank line apart, and empty ones are left out
+
+
+def line(*parts: Cell, indent: int = 0, hang: int = 0) -> Line:
+    return Line(parts, indent, hang)
+
+
+def bar(fraction: float, width: int = 10) -> str:
+    whole, eighths = divmod(round(min(max(fraction, 0), 1) * width * 8), 8)
+    return ("█" * whole + _EIGHTHS[eighths].strip()).ljust(width)
+
+
+def to_text(document: Document, *, width: int = WIDTH, colour: bool = False) -> str:
+    def show(rows: list[list[Styled]]) -> str:
+        return "".join("".join(_paint(c, colour) for c in row).rstrip() + "\n" for row in rows)
+
+    return "\n".join(
+        "".join(show(_wrap(b, width) if isinstance(b, Line) else _grid(b, width)) for b in section)
+        for section in document
+        if section
+    )
+
+
+def to_markdown(document: Document) -> str:
+    return "\n".join(
+        _markdown_line(block) if isinstance(block, Line) else _markdown_table(block)
+        for section in document
+        for block in section
+    )
+
+
+def _styled(cell: Cell) -> Styled:
+    return Styled(cell) if isinstance(cell, str) else cell
+
+
+def _safe(cell: Cell) -> Styled:
+    cell = _styled(cell)
+    return Styled(printable(cell.text), cell.style)
+
+
+def _paint(cell: Styled, colour: bool) -> str:
+    return Style.parse(cell.style).render(cell.text) if colour and cell.style else cell.text
+
+
+def _wrap(paragraph: Line, width: int) -> list[list[Styled]]:
+    """Breaks only at spaces, so that a path or a command can still be copied."""
+    lines = [[Styled(" " * paragraph.indent)]]
+    used = margin = paragraph.indent
+    for part in map(_safe, paragraph.parts):
+        for index, word in enumerate(part.text.split(" ")):
+            piece = " " * bool(index) + word
+            if index and word and used > margin and used + cell_len(piece) > width:
+                used = margin = paragraph.indent + paragraph.hang
+                lines.append([Styled(" " * margin)])
+                piece = word
+            last = lines[-1][-1]
+            if last.style == part.style:
+                lines[-1][-1] = Styled(last.text + piece, part.style)
+            else:
+                lines[-1].append(Styled(piece, part.style))
+            used += cell_len(piece)
+    return lines
+
+
+def _grid(table: Table, width: int) -> list[list[Styled]]:
+    rows = [[Styled(printable(column.title), "bold") for column in table.columns]]
+    rows += [[_safe(cell) for cell in row] for row in table.rows]
+    widths = [max(cell_len(row[i].text) for row in rows) for i in range(len(table.columns))]
+    excess = sum(widths) + len(_GAP) * (len(widths) - 1) - width
+    text_columns = [i for i, column in enumerate(table.columns) if not column.numeric]
+    for i in sorted(text_columns, key=lambda i: -widths[i]):
+        cut = max(0, min(excess, widths[i] - _NARROWEST_COLUMN))
+        widths[i] -= cut
+        excess -= cut
+    return [
+        [
+            piece
+            for cell, column, room in zip(row, table.columns, widths, strict=True)
+            for piece in (_fit(cell, room, column.numeric), Styled(_GAP))
+        ]
+        for row in rows
+    ]
+
+
+def _fit(cell: Styled, room: int, right: bool) -> Styled:
+    spare = room - cell_len(cell.text)
+    if spare < 0:
+        return Styled(set_cell_size(cell.text, room - 1) + "…", cell.style)
+    return Styled(" " * spare + cell.text if right else cell.text + " " * spare, cell.style)
+
+
+def _markdown_cell(cell: Cell) -> str:
+    cell = _styled(cell)
+    text = markdown_text(cell.text)
+    core = text.strip()
+    return text.replace(core, f"**{core}**", 1) if core and "bold" in cell.style else text
+
+
+def _markdown_line(paragraph: Line) -> str:
+    text = "".join(map(_markdown_cell, paragraph.parts)).strip()
+    return ("\\" + text if text.startswith(("#", "-", "+", "=")) else text) + "\n"
+
+
+def _markdown_table(table: Table) -> str:
+    def indented(text: str) -> str:
+        return "&nbsp;" * (len(text) - len(text.lstrip(" "))) + text.strip()
+
+    rows = [
+        [markdown_text(column.title) for column in table.columns],
+        ["---:" if column.numeric else "---" for column in table.columns],
+    ]
+    for row in table.rows:
+        cells = zip(map(_markdown_cell, row), table.columns, strict=True)
+        rows.append([text.strip() if column.numeric else indented(text) for text, column in cells])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -1,0 +1,90 @@
+"""What a run folder holds: the one link between recording and analysis.
+
+A field may be added only with a default, so that older folders still open.
+"""
+
+from msgspec import Struct
+
+FORMAT_VERSION = 1
+
+RUN_FILE = "run.json"
+RANKS_FOLDER = "ranks"
+META_FILE = "meta.json"
+DEFAULT_RUNS_FOLDER = "tracekit-runs"
+
+# Ranges carry numbers, resolved through `RankMeta`, because torch's exporter corrupts some text.
+RANGE_PREFIX = "tracekit::"
+MODULE_RANGE = "tracekit::module#"  # + an index into `RankMeta.module_ranges`
+LABELLED_RANGE = "tracekit::range#"  # + an index into `RankMeta.labels`
+BACKWARD_RANGE = "tracekit::backward"  # around a call of autograd's engine
+
+
+class ScheduleMeta(Struct, kw_only=True):
+    skip_first: int
+    wait: int | str
+    warmup: int
+    active: int
+    repeat: int
+
+
+class RunMeta(Struct, kw_only=True):
+    """`run.json`."""
+
+    format_version: int = FORMAT_VERSION
+    tracekit_version: str
+    created: str  # ISO 8601, with a time zone
+    command: list[str]
+    schedule: ScheduleMeta | None  # None when the whole program was recorded
+
+
+class ModuleMeta(Struct, kw_only=True):
+    path: str
+    parent: str | None
+    type: str
+    parameters: int  # children included; a shared parameter counts once
+    parameter_shapes: list[list[int]] = []  # of its own parameters, without the children's
+
+
+class LoaderMeta(Struct, kw_only=True):
+    """The settings of a DataLoader that was iterated."""
+
+    batch_size: int | None
+    num_workers: int
+    pin_memory: bool
+    persistent_workers: bool
+    prefetch_factor: int | None
+
+
+class OptimizerMeta(Struct, kw_only=True):
+    type: str
+    foreach: bool | None
+    fused: bool | None
+    tensors: int
+
+
+class WarningMeta(Struct):
+    code: str
+    message: str
+
+
+class RankMeta(Struct, kw_only=True):
+    """`ranks/<rank>/meta.json`. It is written after the recordings that it lists."""
+
+    rank: int
+    world_size: int = 1
+    host: str = ""
+    cpu_count: int | None = None
+    versions: dict[str, str] = {}  # python, torch, and cuda or hip
+    devices: list[str] = []  # the names of the accelerators in use
+    recordings: list[str] = []  # file names in this folder, one for each cycle
+    shapes: bool = False
+    memory: bool = False
+    stack: bool = False
+    step_source: str | None = None  # as `--step-on` spells it
+    unrecorded_step_ns: list[int] = []  # the wait steps, like for like with `elapsed_ns`
+    modules: list[ModuleMeta] = []  # parents first, siblings in the order of their definition
+    module_ranges: list[str] = []  # the path for each range number; a wrapper shares its model's
+    labels: list[str] = []
+    loaders: list[LoaderMeta] = []
+    optimizers: list[OptimizerMeta] = []
+    warnings: list[WarningMeta] = []  # what the recorder saw, such as `partial`

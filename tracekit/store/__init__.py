@@ -1,0 +1,1 @@
+"""Reads traces and run folders into the event table."""

@@ -1,0 +1,1 @@
+"""Times a model that it calls itself."""

@@ -1,0 +1,43 @@
+"""Quantities as people read them. An unknown one is a dash, never a zero."""
+
+UNKNOWN = "-"
+
+
+def _scaled(value: float, units: tuple[str, ...], base: int) -> str:
+    """Three significant digits, in the first unit that keeps the number below 1,000."""
+    for unit in units:
+        if abs(value) < 999.5 or unit == units[-1]:
+            break
+        value /= base
+    whole = abs(value) >= 99.95 or (unit == units[0] and value == int(value))
+    decimals = 0 if whole else 1 if abs(value) >= 9.995 else 2
+    return f"{value:,.{decimals}f} {unit}".rstrip()
+
+
+def duration(nanoseconds: float | None) -> str:
+    if nanoseconds is None:
+        return UNKNOWN
+    return _scaled(round(nanoseconds), ("ns", "µs", "ms", "s"), 1000) if nanoseconds else "0"
+
+
+def size(byte_count: float | None) -> str:
+    if byte_count is None:
+        return UNKNOWN
+    return _scaled(byte_count, ("B", "KiB", "MiB", "GiB", "TiB"), 1024)
+
+
+def quantity(value: float | None, unit: str = "") -> str:
+    """With a decimal prefix: `1.20 M`, or `35.1 GFLOP` for the unit `FLOP`."""
+    if value is None:
+        return UNKNOWN
+    return _scaled(value, tuple(prefix + unit for prefix in ("", *"kMGTPE")), 1000)
+
+
+def percent(fraction: float | None) -> str:
+    if fraction is None:
+        return UNKNOWN
+    return f"{fraction:.0%}" if abs(fraction) >= 0.0995 or not fraction else f"{fraction:.1%}"
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
