@@ -1,0 +1,96 @@
+"""Deals with events that are valid JSON and still cannot be taken at their word."""
+
+import numpy as np
+
+from tracekit.errors import TraceWarning
+from tracekit.events import Events, Ints, Kind, Mask
+from tracekit.store.batch import BEGIN, Columns
+from tracekit.store.damage import Damage, Fault
+from tracekit.store.nanoseconds import IMPOSSIBLE
+from tracekit.store.pairs import join_pairs
+from tracekit.units import counted
+
+_HOUR = 3600 * 10**9
+_LONGEST_TRACE = 14 * 24 * _HOUR
+_MOST_NAMED = 4
+
+
+def drop_impossible(rows: Columns, names: list[str], damage: Damage) -> None:
+    is_dropped = np.zeros(len(rows["start"]), dtype=bool)
+
+    def drop(fault: Fault, is_faulty: Mask) -> None:
+        found = np.flatnonzero(is_faulty & ~is_dropped)
+        damage.add(fault, lambda: _place(rows, names, int(found[0])), len(found))
+        is_dropped[found] = True
+
+    drop(Fault.TIME, _starts_impossibly(rows["start"]))
+    if rows["duration"].min(initial=0) <= BEGIN:
+        rows["start"][is_dropped] = IMPOSSIBLE
+        ends, is_unpaired = join_pairs(rows, names.index("") if "" in names else None)
+        is_dropped[ends] = True
+        drop(Fault.UNPAIRED, is_unpaired)
+    is_too_long = (rows["duration"] > _LONGEST_TRACE) & (rows["unfinished"] == 0)
+    drop(Fault.TIME, (rows["duration"] < 0) | is_too_long)
+    if is_dropped.any():
+        is_kept = ~is_dropped
+        for name in rows:
+            rows[name] = rows[name][is_kept]
+
+
+def _place(rows: Columns, names: list[str], row: int) -> str:
+    return f"event {rows['position'][row] + 1:,}, {names[rows['name'][row]][:60]!r}"
+
+
+def _starts_impossibly(start: Ints) -> Mask:
+    """Far from all the others, as when a clock was never read and gave 0."""
+    is_impossible: Mask = start == IMPOSSIBLE
+    is_positive = start > 0
+    if is_positive.any():
+        if start.min(where=is_positive, initial=-IMPOSSIBLE) > _HOUR:
+            is_impossible |= ~is_positive
+        if int(start.max()) - int(start.min()) > _LONGEST_TRACE:
+            others = start[~is_impossible]
+            middle = np.partition(others, len(others) // 2)[len(others) // 2]
+            is_impossible |= (start < middle - _LONGEST_TRACE) | (start > middle + _LONGEST_TRACE)
+    return is_impossible
+
+
+def clip_unfinished(rows: Columns, source: str) -> list[TraceWarning]:
+    """An operator that outlived the recording is given a made-up end, which may be far too late."""
+    is_unfinished = (rows["unfinished"] != 0) & (rows["kind"] != Kind.INSTANT)
+    at = np.flatnonzero(is_unfinished)
+    if not len(at):
+        return []
+    start, duration, track = rows["start"], rows["duration"], rows["track"]
+    last = np.full(track.max() + 1, IMPOSSIBLE)
+    # A Python frame that was open at the end is closed when the profiler stops, too.
+    is_known = ~is_unfinished & (rows["kind"] != Kind.PYTHON)
+    np.maximum.at(last, track, np.where(is_known, start + duration, start))
+    duration[at] = np.minimum(duration[at], last[track[at]] - start[at])
+    message = (
+        f"{source} has {counted(len(at), 'event')} that had not ended when recording stopped; "
+        "each is counted up to the last activity on its thread."
+    )
+    return [TraceWarning("unfinished", message)]
+
+
+def sort_out_unknown(events: Events) -> list[TraceWarning]:
+    """An unknown category is harmless in a host process; anywhere else it may be device work."""
+    unknown = np.flatnonzero(events.kind == Kind.UNSUPPORTED)
+    if not len(unknown):
+        return []
+    on_host = events.of_kind(Kind.OP, Kind.ANNOTATION, Kind.PYTHON, Kind.RUNTIME)
+    host_pids = {events.tracks[track].pid for track in np.unique(events.track[on_host]).tolist()}
+    is_host = np.array([track.pid in host_pids for track in events.tracks])[events.track[unknown]]
+    events.kind[unknown[is_host]] = Kind.OTHER
+    unknown = unknown[~is_host]
+    if not len(unknown):
+        return []
+    used = np.unique(events.category[unknown]).tolist()
+    categories = sorted(events.categories[index][:60] or "no category" for index in used)
+    listed = ", ".join(categories[:_MOST_NAMED]) + ", ..." * (len(categories) > _MOST_NAMED)
+    message = (
+        f"{events.source} has {counted(len(unknown), 'event')} of a kind that tracekit does not "
+        f"understand ({listed}), so device time may be too low and idle time is unknown."
+    )
+    return [TraceWarning("unsupported_activity", message)]

@@ -1,0 +1,85 @@
+"""A place in a stream of pieces, from which to take a whole piece or one value at a time."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+
+from tracekit.store import limits
+from tracekit.store.batch import Batch
+from tracekit.store.pieces import Piece
+
+
+class Cursor:
+    def __init__(self, pieces: Iterator[Piece], *, count_lines: bool) -> None:
+        self.text = b""
+        self.position = 0  # in `text`
+        self.is_final = False  # whether `text` reaches the end of the file
+        self._pieces = pieces
+        self._held: deque[tuple[int, Piece]] = deque()  # the pieces in `text`, by their offsets
+        self._origin = 0  # the offset of `text` in the file
+        self._lines = 0 if count_lines else None  # before `text`
+        self._largest = limits.EVENT_SIZE.value()
+
+    @property
+    def offset(self) -> int:
+        return self._origin + self.position
+
+    def place(self, position: int) -> str:
+        byte = f"byte {self._origin + position:,}"
+        if self._lines is None:
+            return byte
+        line = self._lines + self.text.count(b"\n", 0, position) + 1
+        return f"line {line:,}, {byte}"
+
+    def check_size(self, size: int) -> None:
+        if size > self._largest:
+            raise limits.EVENT_SIZE.exceeded(f"has a value at byte {self.offset:,} that takes")
+
+    def extend(self) -> bool:
+        """Drop the text behind, and double that ahead so that retries take linear time."""
+        if self.is_final:
+            return False
+        if self._lines is not None:
+            self._lines += self.text.count(b"\n", 0, self.position)
+        self._origin = self.offset
+        rest = self.text[self.position :]
+        self.check_size(len(rest) // 2 if len(rest) < self._largest else len(rest) - (1 << 16))
+        parts, size = [rest] if rest else [], len(rest)
+        while size <= len(rest) or size < min(2 * len(rest), self._largest + (1 << 17)):
+            piece = next(self._pieces, None)
+            if piece is None:
+                self.is_final = True
+                break
+            if piece.batch:
+                self._held.append((self._origin + size, piece))
+            parts.append(piece.text)
+            size += len(piece.text)
+        self.text, self.position = b"".join(parts), 0
+        return True
+
+    def ahead(self, size: int) -> bytes:
+        while len(self.text) - self.position < size and self.extend():
+            pass
+        return self.text[self.position : self.position + size]
+
+    def skip(self, run: "re.Pattern[bytes]") -> int:
+        """Pass over a run of single characters, and count the commas in it."""
+        commas, start = 0, self.offset
+        while True:
+            found = run.match(self.text, self.position)
+            end = found.end() if found else self.position
+            commas += self.text.count(b",", self.position, end)
+            self.position = end
+            self.check_size(self.offset - start)
+            if end < len(self.text) or not self.extend():
+                return commas
+
+    def take_batch(self) -> Batch | None:
+        """The events of the piece that starts exactly here, if there is one and it decoded."""
+        while self._held and self._held[0][0] < self.offset:
+            self._held.popleft()
+        if not self._held or self._held[0][0] != self.offset:
+            return None
+        _, piece = self._held.popleft()
+        self.position += len(piece.text)
+        return piece.batch

@@ -1,0 +1,75 @@
+"""Joins the recordings of one process's cycles into one event table."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracekit.events import NONE, Events, Flows, MemoryEvents
+from tracekit.store.arguments import SpooledArguments
+from tracekit.store.batch import numbering
+from tracekit.store.table import ROW_TYPES, renumber
+
+Side = TypeVar("Side", Flows, MemoryEvents)
+
+_LISTS = {
+    "name": "names",
+    "category": "categories",
+    "track": "tracks",
+    "inputs": "input_lists",
+    "collective": "collectives",
+}
+
+
+def join_cycles(cycles: list[Events]) -> Events:
+    """The cycles are used up. Their arguments, if kept, must share a spool."""
+    joined = cycles[0]
+    if len(cycles) == 1:
+        return joined
+    for column, listed in _LISTS.items():
+        numbers = numbering()
+        for cycle in cycles:
+            mapping = renumber(numbers, getattr(cycle, listed))
+            for table in (cycle, cycle.flows, cycle.memory):
+                if hasattr(table, column):
+                    setattr(table, column, mapping[getattr(table, column)])
+        setattr(joined, listed, list(numbers))
+    for cycle in cycles[1:]:
+        for times in (cycle.start, cycle.flows.time, cycle.memory.time):
+            times += cycle.base_time_ns - joined.base_time_ns
+        joined.track_names |= cycle.track_names
+        joined.warnings += cycle.warnings
+    _keep_apart([cycle.flows for cycle in cycles], "id")
+    _keep_apart(cycles, "correlation")
+
+    for column in ROW_TYPES:
+        setattr(joined, column, _concatenated(cycles, column))
+    joined.flows = _joined([cycle.flows for cycle in cycles])
+    joined.memory = _joined([cycle.memory for cycle in cycles])
+    if isinstance(joined.arguments, SpooledArguments):
+        parts = [cycle.arguments for cycle in cycles]
+        offset, size = _concatenated(parts, "offset"), _concatenated(parts, "size")
+        joined.arguments = SpooledArguments(joined.arguments.spool, offset, size)
+    return joined
+
+
+def _keep_apart(tables: list[Any], column: str) -> None:
+    """Shift ids that start again with each cycle above those of the cycles before."""
+    highest = NONE
+    for table in tables:
+        ids = getattr(table, column)
+        is_set = ids != NONE
+        if is_set.any():
+            if shift := max(highest + 1 - int(ids[is_set].min()), 0):
+                ids = np.where(is_set, ids.astype(np.int64) + shift, NONE)
+                setattr(table, column, ids)
+            highest = int(ids.max())
+
+
+def _concatenated(tables: list[Any], column: str) -> Any:
+    return np.concatenate([getattr(table, column) for table in tables])
+
+
+def _joined(tables: list[Side]) -> Side:
+    columns = [field.name for field in dataclasses.fields(tables[0])]
+    return type(tables[0])(**{column: _concatenated(tables, column) for column in columns})

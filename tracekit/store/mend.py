@@ -1,0 +1,235 @@
+"""Rewrites one damaged JSON value as a valid one.
+
+Where a string or a bare word ends is decided by what follows it: only at its true end does the
+text go on as the enclosing objects and lists require. Valid JSON comes through unchanged.
+"""
+
+import re
+
+from tracekit.store import limits, tokens
+from tracekit.store.damage import Fault
+
+DEEPEST_KEPT = 400  # well within what the decoder's recursion allows
+
+_EVENT_KEY = rb'"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp|s)"\s*:'
+BETWEEN_EVENTS = rb"\}\s*,\s*(?P<event>\{)\s*" + _EVENT_KEY
+
+_SPACE = re.compile(rb"[ \t\r\n]*")
+_SEPARATORS = re.compile(rb"[ \t\r\n,]*")
+_KEY = re.compile(rb"(%b)[ \t\r\n]*:" % tokens.STRING)
+_LONE_KEY = re.compile(rb"(%b)(?=\s*[,}])" % tokens.STRING)
+_DAMAGED_KEY = re.compile(rb'"([^\n]{0,200}?)"\s*:')
+_BARE_KEY = re.compile(rb"([\w'][\w' .-]{0,200}):")
+_KEY_AFTER_KEY = re.compile(rb'\s*\n\s*"[\w ]+"\s*:|\s*"[\w ]+"\s*:\s*[\[{"\d-]')
+_STRING = re.compile(tokens.STRING)
+_LITERAL = re.compile(tokens.LITERAL)
+_LITERALS = re.compile(rb"(?:%b[ \t\r\n]*,[ \t\r\n]*){1,1000}(?=[\d-])" % tokens.LITERAL)
+
+_QUOTES = re.compile(rb'"|' + BETWEEN_EVENTS)
+_WORD_ENDS = re.compile(rb"[,\n()\[\]{}]")
+# Each also matches a start of itself that the end of the text cuts short.
+_NEXT_KEY = re.compile(rb'"(?:[^"\\\n]|\\.)*(?:\\?\Z|"\s*(?::|\Z))|\Z')
+_NEXT_DAMAGED_KEY = re.compile(rb'"\w[^\n:,{}]{0,200}"\s*:')
+_READ_KEY = re.compile(rb'\s*,\s*(?:%b|"(?:correlation|Sequence number|Input))' % _EVENT_KEY)
+
+_MOST_GUESSES = 200_000  # for one value, so that no text takes quadratic time
+_QUOTE, _OBJECT_END, _LIST_END = b'"}]'
+_CLOSERS = {ord("{"): _OBJECT_END, ord("["): _LIST_END}
+
+
+class Incomplete(Exception):
+    """The text ends inside the value."""
+
+
+class Garbled(Exception):
+    """No reading of the text makes sense."""
+
+
+class Mender:
+    """Mends the value at `position`, which stands in a list of events or else in an object."""
+
+    def __init__(self, text: bytes, position: int, *, is_event: bool, is_final: bool) -> None:
+        self.position = position
+        self.faults: list[tuple[Fault, int]] = []
+        self._text = text
+        self._is_final = is_final
+        self._open = [_LIST_END if is_event else _OBJECT_END]  # the brackets still to come
+        self._output: list[bytes] = []
+        self._guesses = 0
+        self._deepest = limits.NESTING.value()
+
+    def mend(self) -> bytes:
+        while True:
+            is_first = self._value()
+            while len(self._open) > 1 and not self._next_member(is_first):
+                is_first = False
+            if len(self._open) == 1:
+                return b"".join(self._output)
+
+    def _write(self, text: bytes) -> None:
+        if len(self._open) <= DEEPEST_KEPT:
+            self._output.append(text)
+
+    def _fault(self, fault: Fault) -> None:
+        self.faults.append((fault, self.position))
+
+    def _skip(self, run: "re.Pattern[bytes]") -> int:
+        """Pass over a run, and give the byte after it."""
+        self.position = _end(run, self._text, self.position)
+        if self.position == len(self._text):
+            raise Incomplete
+        return self._text[self.position]
+
+    def _value(self) -> bool:
+        """Read a scalar, or open a container and say so."""
+        start = self.position
+        byte = self._skip(_SPACE)
+        if byte in _CLOSERS:
+            if len(self._open) > self._deepest:
+                raise limits.NESTING.exceeded("has a value that is nested")
+            if len(self._open) == DEEPEST_KEPT:
+                self._fault(Fault.DEEP)
+                self._write(b"null")
+            self._open.append(_CLOSERS[byte])
+            self._write(bytes([byte]))
+            self.position += 1
+            return True
+        in_object = self._open[-1] == _OBJECT_END
+        if byte in b",]}" or (in_object and _KEY_AFTER_KEY.match(self._text, start)):
+            self._fault(Fault.MISSING_VALUE)
+            self._write(b"null")
+            if byte == _QUOTE:
+                self.position = start
+        elif byte == _QUOTE:
+            self._string()
+        elif not in_object and (run := _LITERALS.match(self._text, self.position)):
+            self._write(run[0].rstrip()[:-1])
+            self.position = self._text.rindex(b",", 0, run.end())
+        else:
+            self._word()
+        return False
+
+    def _next_member(self, is_first: bool) -> bool:
+        """Move to the next value of the innermost container, or close it and say False."""
+        start = self.position
+        byte = self._skip(_SEPARATORS)
+        closes = byte in b"]}"
+        if self._text.count(b",", start, self.position) != (not is_first and not closes):
+            self._fault(Fault.COMMA)
+        if closes:
+            if byte != self._open[-1]:
+                raise Garbled
+            self._write(bytes([byte]))
+            self._open.pop()
+            self.position += 1
+            return False
+        if not is_first:
+            self._write(b",")
+        if self._open[-1] == _OBJECT_END:
+            self._write(self.key() + b":")
+        return True
+
+    def key(self) -> bytes:
+        text, start = self._text, self.position
+        if found := _KEY.match(text, start) or _LONE_KEY.match(text, start):
+            key, faults = tokens.mend_string(found[1][1:-1])
+        elif found := _DAMAGED_KEY.match(text, start):
+            key, faults = tokens.mend_string(found[1])
+        elif found := _BARE_KEY.match(text, start):
+            key, faults = tokens.mend_word(found[1], as_text=True)
+        else:
+            raise Incomplete if _NEXT_KEY.match(text, start) else Garbled
+        self.faults += [(fault, start) for fault in faults]
+        self.position = found.end()
+        return key
+
+    def _accept(self, mended: tuple[bytes, list[Fault]], end: int) -> None:
+        self._write(mended[0])
+        self.faults += [(fault, self.position) for fault in mended[1]]
+        self.position = end
+
+    def _string(self) -> None:
+        found = _STRING.match(self._text, self.position)
+        end = found.end() if found and self._goes_on(found.end()) else self._damaged_string_end()
+        self._accept(tokens.mend_string(self._text[self.position + 1 : end - 1]), end)
+
+    def _damaged_string_end(self) -> int:
+        """The first quote that could end it, or a later one that pairs its quotes and brackets."""
+        text, first = self._text, None
+        quotes, brackets, counted_to = 0, 0, self.position + 1
+        for found in _QUOTES.finditer(text, counted_to):
+            self._guess()
+            if found["event"]:
+                break
+            brackets += tokens.open_brackets(text[counted_to : found.start()])
+            counted_to = end = found.end()
+            if self._goes_on(end):
+                if quotes % 2 == 0 and (not brackets or not quotes):
+                    return end
+                first = first or end
+                if brackets <= 0 and _READ_KEY.match(text, end):
+                    break
+            quotes += 1
+        else:
+            if first is None or not self._is_final:
+                raise Incomplete
+        if first is None:
+            raise Garbled
+        return first
+
+    def _word(self) -> None:
+        text, start = self._text, self.position
+        found = _LITERAL.match(text, start)
+        if found and self._goes_on(found.end()):
+            self._accept((found[0], []), found.end())
+            return
+        depth = 0
+        for found in _WORD_ENDS.finditer(text, start):
+            self._guess()
+            end = found.start()
+            if found[0] == b"\n" or (depth <= 0 and self._goes_on(end)):
+                self._accept(tokens.mend_word(text[start:end].rstrip()), end)
+                return
+            depth += (found[0] in b"([{") - (found[0] in b")]}")
+            if depth < 0 and found[0] != b")":
+                raise Garbled
+        raise Incomplete
+
+    def _guess(self) -> None:
+        self._guesses += 1
+        if self._guesses > _MOST_GUESSES:
+            raise Garbled
+
+    def _goes_on(self, position: int) -> bool:
+        """Whether the text from here could follow a value in the containers that are open."""
+        text = self._text
+        for level in range(len(self._open) - 1, -1, -1):
+            start, position = position, _end(_SEPARATORS, text, position)
+            if position == len(text):
+                return True
+            if text[position] == self._open[level]:
+                position += 1
+                continue
+            has_comma = text.find(b",", start, position) >= 0
+            if self._open[level] == _OBJECT_END:
+                if has_comma and _NEXT_DAMAGED_KEY.match(text, position):
+                    return True
+                is_apart = position > start or level < len(self._open) - 1
+                return is_apart and _is_key(text, position)
+            if level:
+                return has_comma
+            if text[position] != ord("{"):
+                return has_comma and text[position] != _QUOTE
+            position = _end(_SPACE, text, position + 1)
+            return text.startswith(b"}", position) or _is_key(text, position)
+        position = _end(_SPACE, text, position)
+        return not text.startswith(b'"', position)
+
+
+def _is_key(text: bytes, position: int) -> bool:
+    return _NEXT_KEY.match(text, position) is not None
+
+
+def _end(run: "re.Pattern[bytes]", text: bytes, position: int) -> int:
+    found = run.match(text, position)
+    return found.end() if found else position

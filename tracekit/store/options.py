@@ -1,0 +1,18 @@
+"""How to read a trace. Imports nothing heavy, so a command can build this before it starts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+# Called with the file's name and the share of it that is read: None if unknown, and 1 at the end.
+Progress = Callable[[str, float | None], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    strict: bool = False  # refuse a damaged file instead of repairing it
+    keep_arguments: bool = False  # fill `Events.arguments`
+    parallel: bool = True  # turn off where the cores are in use already, as in a pool of workers
+    progress: Progress | None = None
+
+
+DEFAULT_OPTIONS = ReadOptions()

@@ -1,0 +1,108 @@
+"""Reads one trace file into an event table."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tracekit.errors import TracekitError
+from tracekit.events import Events
+from tracekit.store import batch, cleaning, pieces, refusals
+from tracekit.store.arguments import Spool
+from tracekit.store.cursor import Cursor
+from tracekit.store.damage import Damage
+from tracekit.store.options import DEFAULT_OPTIONS, ReadOptions
+from tracekit.store.scanner import Scanner
+from tracekit.store.streams import TextStream
+from tracekit.store.table import Table
+
+STANDARD_INPUT = "-"
+
+
+def label_of(path: str | Path) -> str:
+    return "standard input" if str(path) == STANDARD_INPUT else str(path)
+
+
+def read_trace(
+    path: str | Path, options: ReadOptions = DEFAULT_OPTIONS, spool: Spool | None = None
+) -> Events:
+    """Read a file, or standard input for `-`. Traces to be joined share a `spool` of arguments."""
+    try:
+        with _opened(path) as file:
+            return read_stream(file, label_of(path), options, spool)
+    except OSError as error:
+        raise TracekitError(f"Cannot read {label_of(path)}: {error.strerror or error}.") from None
+
+
+def read_stream(
+    file: BinaryIO, source: str, options: ReadOptions = DEFAULT_OPTIONS, spool: Spool | None = None
+) -> Events:
+    try:
+        return _read(file, source, options, (spool or Spool()) if options.keep_arguments else None)
+    except refusals.Unreadable as reason:
+        raise TracekitError(f"{source} {reason}.") from None
+    finally:
+        if options.progress:
+            options.progress(source, 1)
+
+
+@contextlib.contextmanager
+def _opened(path: str | Path) -> Iterator[BinaryIO]:
+    if str(path) != STANDARD_INPUT:
+        with Path(path).open("rb") as file:
+            yield file
+    elif sys.stdin is None or sys.stdin.isatty():
+        raise TracekitError("Nothing is piped to standard input; pipe a trace in, or name a file.")
+    else:
+        yield sys.stdin.buffer
+
+
+def _size(file: BinaryIO) -> int | None:
+    try:
+        status = os.fstat(file.fileno())
+    except OSError:
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def _decoded(stream: TextStream, options: ReadOptions) -> Iterator[pieces.Piece]:
+    for piece in pieces.cut(stream):
+        if piece.comma is not None:
+            piece.batch = batch.try_decode(piece.as_list(), keep_arguments=options.keep_arguments)
+        yield piece
+
+
+def _read(file: BinaryIO, source: str, options: ReadOptions, spool: Spool | None) -> Events:
+    damage = Damage(source, strict=options.strict)
+    stream, size = TextStream(file, damage), _size(file)
+    table = Table(spool, keep_positions=options.strict)
+    cursor = Cursor(_decoded(stream, options), count_lines=options.strict)
+    scanner = Scanner(cursor, damage, keep_arguments=options.keep_arguments)
+    for found in scanner.batches():
+        table.add(found)
+        if options.progress:
+            options.progress(source, min(stream.bytes_read / size, 0.99) if size else None)
+
+    rows = table.take_rows()
+    cleaning.drop_impossible(rows, table.list_of("name"), damage)
+    unfinished = cleaning.clip_unfinished(rows, source)
+    events = table.events(rows)
+    if not len(events) and not len(events.memory.time):
+        damage.refuse_if_cut()
+        raise refusals.without_events()
+    events.source, events.header = source, scanner.header
+    events.base_time_ns = _whole_number(scanner.header.get("baseTimeNanoseconds")) or 0
+    distributed = scanner.header.get("distributedInfo")
+    events.rank = _whole_number(distributed.get("rank")) if isinstance(distributed, dict) else None
+    events.warnings = damage.warnings() + unfinished + cleaning.sort_out_unknown(events)
+    return events
+
+
+def _whole_number(value: Any) -> int | None:
+    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+        value = int(value)
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return int(value) if is_number and 0 <= value < 2**62 else None

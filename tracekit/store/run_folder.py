@@ -1,0 +1,123 @@
+"""Reads the folders that `tracekit record` writes."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from tracekit import run_format
+from tracekit.errors import TracekitError, TraceWarning
+from tracekit.events import MODULE_PREFIX, Events, Kind
+from tracekit.run_format import RankMeta, RunMeta
+from tracekit.store.arguments import Spool
+from tracekit.store.cycles import join_cycles
+from tracekit.store.options import DEFAULT_OPTIONS, ReadOptions
+from tracekit.store.reader import read_trace
+from tracekit.store.table import compact
+
+T = TypeVar("T")
+
+_ANNOTATION = "user_annotation"
+
+
+class _Version(msgspec.Struct):
+    format_version: int
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / run_format.RUN_FILE).is_file()
+
+
+def latest_run(runs: Path = Path(run_format.DEFAULT_RUNS_FOLDER)) -> Path:
+    found = list(runs.glob(f"*/{run_format.RUN_FILE}"))
+    if not found:
+        raise TracekitError(
+            f"There is no run in {runs}/; name a run folder or a trace, "
+            "or make one with `tracekit record script.py`."
+        )
+    return max(found, key=lambda file: (file.stat().st_mtime_ns, file)).parent
+
+
+def read_run_meta(run: Path) -> RunMeta:
+    file = run / run_format.RUN_FILE
+    # The version is read alone first, since a newer format may have changed all the rest.
+    version = _read_json(file, _Version).format_version
+    if version > run_format.FORMAT_VERSION:
+        raise TracekitError(
+            f"{run} is a run in format version {version}, newer than the version "
+            f"{run_format.FORMAT_VERSION} that this tracekit reads; upgrade torch-tracekit."
+        )
+    return _read_json(file, RunMeta)
+
+
+def run_ranks(run: Path) -> list[int]:
+    """The ranks that have a folder, in order."""
+    names = [folder.name for folder in (run / run_format.RANKS_FOLDER).glob("*") if folder.is_dir()]
+    ranks = sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
+    if not ranks:
+        raise TracekitError(
+            f"{run} holds no recording; the job ended before it saved one, so record it again."
+        )
+    return ranks
+
+
+def read_rank(run: Path, rank: int, options: ReadOptions = DEFAULT_OPTIONS) -> Events:
+    run_meta = read_run_meta(run)
+    folder = run / run_format.RANKS_FOLDER / str(rank)
+    meta = _read_rank_meta(folder)
+    spool = Spool() if options.keep_arguments else None
+    events = join_cycles([read_trace(folder / name, options, spool) for name in meta.recordings])
+    events.source, events.rank = str(run), rank
+    events.run_meta, events.rank_meta = run_meta, meta
+    events.warnings[:0] = [TraceWarning(found.code, found.message) for found in meta.warnings]
+    _name_ranges(events, meta)
+    return events
+
+
+def _read_rank_meta(folder: Path) -> RankMeta:
+    file = folder / run_format.META_FILE
+    if not file.exists():
+        raise TracekitError(
+            f"{folder} has no {file.name}; that rank ended before it saved, so record it again."
+        )
+    meta = _read_json(file, RankMeta)
+    if not meta.recordings:
+        reason = f" {meta.warnings[0].message}" if meta.warnings else ""
+        raise TracekitError(f"{folder} holds no recording, as no step was recorded.{reason}")
+    if any(Path(name).name != name or "\0" in name for name in meta.recordings):
+        raise TracekitError(f"{file} lists a recording outside its folder; record the run again.")
+    return meta
+
+
+def _read_json(file: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=kind)
+    except OSError as error:
+        raise TracekitError(f"Cannot read {file}: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise TracekitError(
+            f"{file} is damaged or not tracekit's ({error}); copy or record the run again."
+        ) from None
+
+
+def _name_ranges(events: Events, meta: RankMeta) -> None:
+    """Replace the numbers that the recorder gave its ranges with what they stand for."""
+    meanings = {
+        f"{run_format.MODULE_RANGE}{number}": MODULE_PREFIX + path
+        for number, path in enumerate(meta.module_ranges)
+    } | {f"{run_format.LABELLED_RANGE}{number}": label for number, label in enumerate(meta.labels)}
+    is_numbered = events.named(meanings.__contains__)
+    on_host = np.flatnonzero(is_numbered & events.of_kind(Kind.OP, Kind.ANNOTATION))
+    events.kind[on_host] = Kind.ANNOTATION
+    events.category[on_host] = len(events.categories)
+    events.categories = compact([*events.categories, _ANNOTATION], [events.category])
+    events.names = compact([meanings.get(name, name) for name in events.names], [events.name])
+
+    prefixes = (run_format.MODULE_RANGE, run_format.LABELLED_RANGE)
+    if unknown := sum(name.startswith(prefixes) for name in events.names):
+        message = (
+            f"{events.source} has ranges ({unknown:,} different) that its {run_format.META_FILE} "
+            "does not list; their time goes to the module around them."
+        )
+        events.warnings.append(TraceWarning("unknown_range", message))

@@ -1,0 +1,237 @@
+"""Walks a trace's outline: the header's keys, and the list of events among them.
+
+Pieces that decoded are taken whole. Everything else is read one value at a time, and only a value
+that the decoder rejects is mended.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from tracekit.store import batch, refusals, tokens
+from tracekit.store.batch import Batch
+from tracekit.store.cursor import Cursor
+from tracekit.store.damage import Damage, Fault
+from tracekit.store.mend import BETWEEN_EVENTS, DEEPEST_KEPT, Garbled, Incomplete, Mender
+
+_EVENTS_KEY = "traceEvents"
+_LOOKAHEAD = 4096  # text after a mended value that may bear on how it is read
+_MOST_LOOSE_EVENTS = 2000
+
+_SPACE = re.compile(rb"\s*")
+_SEPARATORS = re.compile(rb"[\s,]*")
+_PADDING = re.compile(rb"[\s\0]*")
+_BARE_LIST = re.compile(rb"\[\s*(?:[{\]]|\Z)")
+_NEXT_EVENT = re.compile(
+    BETWEEN_EVENTS
+    + rb'|\}\s*(?P<end>\])\s*(?:,\s*"(?:traceName|displayTimeUnit|baseTime)|\}?\s*\Z)'
+)
+_NEXT_KEY = re.compile(rb'(?P<event>")traceEvents"\s*:')
+_VALUE_END = re.compile(r"trailing characters \(byte (\d+)\)")
+_VALIDATOR = msgspec.json.Decoder(msgspec.Raw)
+
+
+class Scanner:
+    def __init__(self, cursor: Cursor, damage: Damage, *, keep_arguments: bool) -> None:
+        self.header: dict[str, Any] = {}
+        self._cursor = cursor
+        self._damage = damage
+        self._keep_arguments = keep_arguments
+        self._loose: list[bytes] = []  # events that were read one by one, and are yet to decode
+
+    def batches(self) -> Iterator[Batch]:
+        cursor = self._cursor
+        head = cursor.ahead(_LOOKAHEAD)
+        cursor.skip(_SPACE)
+        opening = cursor.ahead(_LOOKAHEAD)
+        try:
+            if re.match(rb'\{\s*(?:["}]|\Z)', opening):
+                yield from self._object()
+            elif _BARE_LIST.match(opening):
+                yield from self._events(may_stay_open=True)
+            else:
+                self._damage.refuse_if_cut()
+                raise refusals.by_first_bytes(head if head.strip() else opening)
+            cursor.skip(_PADDING)
+            if cursor.ahead(1):
+                self._fault(Fault.TRAILING, cursor.position)
+        except Incomplete:
+            self._damage.cut(f"is cut off at {cursor.place(len(cursor.text))}")
+        yield from self._flush()
+
+    def _fault(self, fault: Fault, position: int) -> None:
+        self._damage.add(fault, lambda: self._cursor.place(position))
+
+    def _next_member(self, closer: bytes, *, commas: int, may_stay_open: bool = False) -> bytes:
+        """Move to the next member and give its first byte, or nothing if the container ends."""
+        cursor = self._cursor
+        found = cursor.skip(_SEPARATORS)
+        byte = cursor.ahead(1)
+        if not byte and not may_stay_open:
+            raise Incomplete
+        if byte == closer:
+            commas = min(found, may_stay_open)  # the format lets a bare list end in a comma
+        if byte and found != commas:
+            self._fault(Fault.COMMA, cursor.position)
+        if byte == closer:
+            cursor.position += 1
+            return b""
+        return byte
+
+    def _object(self) -> Iterator[Batch]:
+        cursor, has_events, commas = self._cursor, False, 0
+        cursor.position += 1
+        while self._next_member(b"}", commas=commas):
+            commas = 1
+            try:
+                key = self._key()
+                if not has_events and refusals.is_execution_trace([*self.header, key]):
+                    raise refusals.by_keys([key])
+                cursor.skip(_SPACE)
+                if key == _EVENTS_KEY and cursor.ahead(1) == b"[":
+                    has_events = True
+                    yield from self._events(may_stay_open=False)
+                else:
+                    self.header[key] = _decoded(self._value(is_event=False))
+            except Garbled:
+                if has_events:
+                    self._fault(Fault.TRAILING, cursor.position)
+                    cursor.position, cursor.is_final = len(cursor.text), True
+                    return
+                self._skip_to(_NEXT_KEY, first=0)
+                commas = 0
+        if not has_events:
+            raise refusals.by_keys(self.header)
+
+    def _key(self) -> str:
+        cursor = self._cursor
+        while True:
+            cursor.ahead(_LOOKAHEAD)
+            mender = self._mender(is_event=False)
+            try:
+                key = mender.key()
+            except Incomplete:
+                if not cursor.extend():
+                    raise
+            else:
+                self._accept(mender)
+                return msgspec.json.decode(key, type=str)
+
+    def _events(self, *, may_stay_open: bool) -> Iterator[Batch]:
+        cursor, commas = self._cursor, 0
+        cursor.position += 1
+        while byte := self._next_member(b"]", commas=commas, may_stay_open=may_stay_open):
+            if whole := cursor.take_batch():
+                yield from self._flush()
+                yield whole
+                commas = 0  # a piece takes its last comma with it
+                continue
+            try:
+                if byte != b"{":
+                    raise Garbled
+                self._loose.append(self._value(is_event=True))
+                commas = 1
+            except Garbled:
+                self._skip_garbled_event(byte)
+                commas = 0
+            if len(self._loose) >= _MOST_LOOSE_EVENTS:
+                yield from self._flush()
+
+    def _skip_garbled_event(self, byte: bytes) -> None:
+        cursor = self._cursor
+        if byte == b"{":
+            self._skip_to(_NEXT_EVENT, first=0)
+        else:
+            self._skip_to(_AFTER_JUNK, first=1)
+        cursor.skip(_SPACE)
+
+    def _skip_to(self, pattern: "re.Pattern[bytes]", first: int) -> None:
+        cursor = self._cursor
+        while True:
+            found = pattern.search(cursor.text, cursor.position + first)
+            if found and (cursor.is_final or found.end() < len(cursor.text)):
+                break
+            if not cursor.extend():
+                raise Incomplete
+        self._fault(Fault.GARBLED, cursor.position)
+        cursor.position = found.start(found.lastgroup or 0)
+
+    def _flush(self) -> Iterator[Batch]:
+        if self._loose:
+            text, self._loose = b"[%b]" % b",".join(self._loose), []
+            yield batch.decode(text, keep_arguments=self._keep_arguments)
+
+    def _value(self, *, is_event: bool) -> bytes:
+        """The value at the cursor, as valid JSON."""
+        cursor = self._cursor
+        while True:
+            try:
+                return self._valid_container() or self._mended(is_event=is_event)
+            except Incomplete:
+                if not cursor.extend():
+                    raise
+
+    def _valid_container(self) -> bytes | None:
+        cursor = self._cursor
+        if not cursor.text.startswith((b"{", b"["), cursor.position):
+            return None
+        rest = memoryview(cursor.text)[cursor.position :]
+        size = len(rest)
+        try:
+            _VALIDATOR.decode(rest)
+        except RecursionError:
+            return None
+        except msgspec.DecodeError as error:
+            # The decoder tells where a value ends only by complaining about what follows. Were
+            # its wording to change, the mender would find the same end, more slowly.
+            if found := _VALUE_END.search(str(error)):
+                size = int(found[1]) - 1
+            elif "truncated" in str(error) and (not cursor.is_final or size > 1 << 20):
+                raise Incomplete from None
+            else:
+                return None
+        cursor.check_size(size)
+        value = bytes(rest[:size]).rstrip()
+        if not value.isascii() and value.decode(errors="replace").encode() != value:
+            return None
+        may_be_deep = size > DEEPEST_KEPT and value.count(b"[") + value.count(b"{") >= DEEPEST_KEPT
+        if may_be_deep and tokens.nesting(value) >= DEEPEST_KEPT:
+            return None
+        cursor.position += len(value)
+        return value
+
+    def _mender(self, *, is_event: bool) -> Mender:
+        cursor = self._cursor
+        return Mender(cursor.text, cursor.position, is_event=is_event, is_final=cursor.is_final)
+
+    def _mended(self, *, is_event: bool) -> bytes:
+        cursor, mender = self._cursor, self._mender(is_event=is_event)
+        value = None
+        with contextlib.suppress(Garbled):
+            value = mender.mend()
+        if not cursor.is_final and mender.position + _LOOKAHEAD > len(cursor.text):
+            raise Incomplete
+        if value is None:
+            raise Garbled
+        self._accept(mender)
+        return value
+
+    def _accept(self, mender: Mender) -> None:
+        for fault, position in mender.faults:
+            self._fault(fault, position)
+        self._cursor.position = mender.position
+
+
+_AFTER_JUNK = re.compile(
+    rb'(?P<event>\{)\s*"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp|s)"\s*:|(?P<end>\])\s*(?:,\s*"\w+"\s*:|\}?\s*\Z)'
+)
+
+
+def _decoded(value: bytes) -> Any:
+    try:
+        return msgspec.json.decode(value)
+    except msgspec.ValidationError:  # a number beyond any float
+        return None

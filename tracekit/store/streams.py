@@ -1,0 +1,86 @@
+"""Turns a file into blocks of UTF-8, whatever its compression and encoding."""
+
+import codecs
+import itertools
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from tracekit.store import compression, limits
+from tracekit.store.compression import BLOCK_SIZE, Blocks
+from tracekit.store.damage import Damage
+from tracekit.store.refusals import Unreadable
+
+_MOST_LAYERS = 4  # a gzip file inside a zip is common; a file that contains itself is not
+_HEAD_SIZE = 4
+
+
+class TextStream:
+    def __init__(self, file: BinaryIO, damage: Damage) -> None:
+        self.bytes_read = 0  # of the file as it is stored
+        self._file = file
+        self._damage = damage
+
+    def __iter__(self) -> Blocks:
+        head, blocks = _peek(self._stored())
+        for _ in range(_MOST_LAYERS):
+            unpack = compression.unpacker(head)
+            if unpack is None:
+                return _as_utf8(head, blocks)
+            head, blocks = _peek(self._bounded(unpack(blocks)))
+        raise Unreadable("is compressed over and over; unpack it first")
+
+    def _stored(self) -> Blocks:
+        while block := self._file.read(BLOCK_SIZE):
+            self.bytes_read += len(block)
+            yield block
+
+    def _bounded(self, blocks: Blocks) -> Blocks:
+        limit = limits.DECOMPRESSED_SIZE
+        chosen, least, size = limit.chosen(), limit.value(), 0
+        try:
+            for block in blocks:
+                size += len(block)
+                most = chosen or max(least, limits.EXPANSION * self.bytes_read)
+                if size > most:
+                    raise limit.exceeded("decompresses to", most)
+                yield block
+        except compression.CutShort:
+            self._damage.cut(f"is cut off after {size:,} decompressed bytes")
+        except compression.Corrupt:
+            self._damage.cut(
+                f"has corrupt compressed data, noticed after {size:,} decompressed bytes "
+                "(earlier values may be wrong too)"
+            )
+
+
+def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Blocks]:
+    head = b""
+    for block in blocks:
+        head += block
+        if len(head) >= _HEAD_SIZE:
+            break
+    return head[:_HEAD_SIZE], itertools.chain([head], blocks)
+
+
+def _encoding(head: bytes) -> str | None:
+    """JSON starts with ASCII, so without a byte order mark the zeros tell. None is plain UTF-8."""
+    if head.startswith(codecs.BOM_UTF8):
+        return None
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if head.translate(None, b'\0{[]" \t\r\n'):
+        return None
+    zeros = "".join("x" if byte else "0" for byte in head)
+    by_zeros = {"x0x0": "utf-16-le", "0x0x": "utf-16-be", "x000": "utf-32-le", "000x": "utf-32-be"}
+    return by_zeros.get(zeros)
+
+
+def _as_utf8(head: bytes, blocks: Blocks) -> Blocks:
+    if encoding := _encoding(head):
+        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+        yield from (decoder.decode(block).encode() for block in blocks)
+    else:
+        yield next(blocks).removeprefix(codecs.BOM_UTF8)
+        yield from blocks
