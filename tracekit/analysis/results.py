@@ -1,0 +1,137 @@
+"""The figures of a summary. The structs are its JSON, field for field."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from tracekit.analysis.module_tree import ModuleTree
+from tracekit.analysis.tallies import KernelRow, OpRow, RangeRow, Tallies
+from tracekit.errors import TraceWarning
+
+SCHEMA_VERSION = 1
+
+
+class Time(Struct):
+    cpu_ns: int
+    device_ns: int
+
+
+class ModuleTime(Struct):
+    cpu_ns: int
+    self_cpu_ns: int
+    device_ns: int
+    self_device_ns: int
+
+
+class StepRow(Struct):
+    number: int
+    wall_ns: int
+    device_ns: int
+    elapsed_ns: int
+    idle_ns: int | None
+    phases: dict[str, Time]
+
+
+class DeviceTotals(Struct):
+    kernel_count: int
+    kernel_ns: int
+    memcpy_ns: int
+    memset_ns: int
+    total_ns: int
+    busy_ns: int
+    comm_ns: int
+    exposed_comm_ns: int
+    idle_ns: int | None  # of `elapsed_ns`; None with no device work, or work that is not understood
+
+
+class ModuleRow(Struct, kw_only=True):
+    path: str
+    parent: str | None
+    name: str
+    type: str
+    calls: int
+    parameters: int | None
+    flops: int | None = None
+    compiled: bool  # compiled code ran directly in it
+    shared: bool  # called from more than one module
+    forward: ModuleTime
+    recompute: ModuleTime
+    backward: ModuleTime
+    accumulate: ModuleTime
+
+    def parts(self) -> tuple[ModuleTime, ...]:
+        return self.forward, self.recompute, self.backward, self.accumulate
+
+
+class Conditions(Struct):
+    """What was recorded, where and how."""
+
+    source: str
+    command: list[str] | None
+    host: str | None
+    devices: list[str]
+    versions: dict[str, str]
+    world_size: int | None
+    step_source: str | None
+    shapes: bool
+    memory: bool
+    stack: bool
+
+
+class RankSummary(Struct, kw_only=True):
+    rank: int
+    conditions: Conditions
+    elapsed_ns: int  # the steps' sum or, with no steps, the trace's span
+    unrecorded_step_ns: int | None  # the median of the wait steps
+    overhead: float | None  # a recorded step's time over an unrecorded one's
+    steps: list[StepRow]
+    device: DeviceTotals
+    phases: dict[str, Time]
+    modules: list[ModuleRow]
+    unattributed: dict[str, Time]
+    ops: list[OpRow]
+    kernels: list[KernelRow]
+    ranges: list[RangeRow]
+    memory: None = None
+
+    @property
+    def on_device(self) -> bool:
+        """Whether rows are ranked by device time, rather than by CPU time."""
+        return self.device.total_ns > 0
+
+    @property
+    def step_count(self) -> int:
+        """What to divide by for a figure a step; a trace with no steps is shown whole."""
+        return len(self.steps) or 1
+
+
+class Finding(Struct, kw_only=True):
+    code: str
+    message: str
+    advice: str
+    cost_ns: int | None  # a step
+    module: str | None = None
+    rank: int | None = None
+
+
+@dataclass
+class RankResult:
+    """All that is kept of one rank's trace: small enough to send between processes."""
+
+    summary: RankSummary
+    stepped: RankSummary  # without what no step launched; figures "a step" divide this one
+    tree: ModuleTree  # in the order of `summary.modules`
+    tallies: Tallies  # for the operators and kernels of chosen modules
+    warnings: list[TraceWarning]
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass
+class Results:
+    """What a summary is rendered from."""
+
+    ranks: list[RankResult]
+    warnings: list[TraceWarning]
+    findings: list[Finding]

@@ -1,0 +1,74 @@
+"""The steps that a trace marks, and when each was complete."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracekit.analysis.arrays import take
+from tracekit.events import NONE, STEP_PREFIX, Events, Ints
+
+
+@dataclass(frozen=True)
+class Steps:
+    """In order of time, and never overlapping."""
+
+    row: Ints
+    number: Ints
+    track: Ints
+    start: Ints
+    end: Ints
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def at(self, time: Ints) -> Ints:
+        """The index of the step that holds each moment, or NONE."""
+        last = np.searchsorted(self.start, time, side="right") - 1
+        return np.where(time < take(self.end, last), last, NONE)
+
+
+def find_steps(events: Events, marks: Ints) -> Steps:
+    """A mark that lies within another, or overlaps one of its own number, is a repeat of it."""
+    kept: list[int] = []
+    reach = 0
+    for row in marks[np.lexsort((-events.duration[marks], events.start[marks]))].tolist():
+        start = int(events.start[row])
+        end = start + int(events.duration[row])
+        overlaps = bool(kept) and start < reach
+        if not (overlaps and (end <= reach or events.name[row] == events.name[kept[-1]])):
+            kept.append(row)
+            reach = end
+    rows = np.array(kept, dtype=np.int64)
+    numbers = [int(events.names[name].removeprefix(STEP_PREFIX)) for name in events.name[rows]]
+    starts, ends = events.start[rows], events.end(rows)
+    ends[:-1] = np.minimum(ends[:-1], starts[1:])
+    return Steps(rows, np.array(numbers, dtype=np.int64), events.track[rows], starts, ends)
+
+
+def elapsed_spans(events: Events, steps: Steps, work: Ints, launch: Ints) -> tuple[Ints, Ints]:
+    """For each step: when the step before was complete, and when it was itself.
+
+    `launch` is the launch of each row of device `work`. A step is complete when its host range and
+    all that it launched have ended. Where the step before was not recorded, its completion shows
+    only as the end of the work that was already queued.
+    """
+    launched, work_end = launch >= 0, events.end(work)
+    launch_time = events.start[launch[launched]]
+    step = steps.at(launch_time)
+    complete = steps.end.copy()
+    np.maximum.at(complete, step[step >= 0], work_end[launched][step >= 0])
+
+    begin = steps.start.copy()
+    following = np.searchsorted(steps.start, launch_time, side="right")
+    before_a_step = (step < 0) & (following < len(steps))
+    np.maximum.at(begin, following[before_a_step], work_end[launched][before_a_step])
+    if len(steps) and launched.any():
+        # Correlations count upward, which tells work queued earlier from a launch that was lost.
+        correlation = events.correlation[work]
+        queued = ~launched & (correlation >= 0) & (correlation < correlation[launched].min())
+        begin[0] = work_end[queued].max(initial=begin[0])
+
+    complete = np.maximum.accumulate(np.maximum(complete, begin))
+    consecutive = np.diff(steps.number) == 1
+    begin[1:] = np.where(consecutive, complete[:-1], np.maximum(begin[1:], complete[:-1]))
+    return begin, complete

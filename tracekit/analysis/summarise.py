@@ -1,0 +1,73 @@
+"""Reduces one rank's events to its summary."""
+
+import statistics
+
+import numpy as np
+
+from tracekit.analysis.arrays import sum_by
+from tracekit.analysis.attribution import Attribution, Places
+from tracekit.analysis.conditions import conditions_of
+from tracekit.analysis.device import device_totals, idle_times
+from tracekit.analysis.doubts import doubts_about
+from tracekit.analysis.ledger import Ledger
+from tracekit.analysis.phases import Phase
+from tracekit.analysis.results import RankResult, RankSummary, StepRow
+from tracekit.analysis.tables import Tables, named_times
+from tracekit.analysis.tallies import Tallies
+from tracekit.events import NONE, Events, Ints
+
+
+def summarise(events: Events) -> RankResult:
+    ledger = Ledger(Attribution(events))
+    steps, tallies = _step_rows(ledger), Tallies(ledger)
+    summary = _rank_summary(ledger, tallies, steps, steps_only=False)
+    stepped = _rank_summary(ledger, tallies, steps, steps_only=True) if steps else summary
+    warnings = [*events.warnings, *doubts_about(ledger)]
+    return RankResult(summary, stepped, ledger.attribution.tree, tallies, warnings)
+
+
+def _rank_summary(
+    ledger: Ledger, tallies: Tallies, steps: list[StepRow], *, steps_only: bool
+) -> RankSummary:
+    events, tables = ledger.events, Tables(ledger, steps_only=steps_only)
+    waits = events.rank_meta.unrecorded_step_ns if events.rank_meta else []
+    unrecorded = round(statistics.median(waits)) if waits else None
+    recorded = statistics.median(step.elapsed_ns for step in steps) if steps else None
+    return RankSummary(
+        rank=events.rank or 0,
+        conditions=conditions_of(events, ledger.work.row),
+        elapsed_ns=ledger.elapsed.length(),
+        unrecorded_step_ns=unrecorded,
+        overhead=round(recorded / unrecorded, 3) if recorded and unrecorded else None,
+        steps=steps,
+        device=device_totals(ledger, tables.kept_work),
+        phases=tables.phases(),
+        modules=tables.modules(),
+        unattributed=tables.unattributed(),
+        ops=tallies.ops(steps_only=steps_only),
+        kernels=tallies.kernels(steps_only=steps_only),
+        ranges=tallies.ranges(steps_only=steps_only),
+    )
+
+
+def _step_rows(ledger: Ledger) -> list[StepRow]:
+    steps, host, elapsed = ledger.attribution.steps, ledger.host, ledger.elapsed
+
+    def by_step_and_phase(place: Places, nanoseconds: Ints) -> Ints:
+        cell = np.where(place.step >= 0, place.step * len(Phase) + place.phase, NONE)
+        return sum_by(cell, nanoseconds, len(steps) * len(Phase)).reshape(-1, len(Phase))
+
+    cpu_ns = by_step_and_phase(host.place, (host.end - host.start) * host.on_clock)
+    device_ns = by_step_and_phase(ledger.work.place, ledger.work_ns)
+    idle = idle_times(ledger)
+    return [
+        StepRow(
+            number=int(steps.number[i]),
+            wall_ns=int(steps.end[i] - steps.start[i]),
+            device_ns=int(device_ns[i].sum()),
+            elapsed_ns=int(elapsed.end[i] - elapsed.start[i]),
+            idle_ns=None if idle is None else int(idle[i]),
+            phases=named_times(Phase, cpu_ns[i], device_ns[i]),
+        )
+        for i in range(len(steps))
+    ]
