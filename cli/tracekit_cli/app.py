@@ -8,9 +8,12 @@ import typer
 
 from tracekit import TracekitError, UsageError, __version__
 from tracekit_cli.output import emit, status
+from tracekit_cli.summary import summary
 
 # Each command imports what it needs when it runs, so that `--help` answers at once.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (summary,):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:

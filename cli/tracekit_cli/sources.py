@@ -1,0 +1,34 @@
+"""The SOURCE argument of the commands that read a run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracekit_cli.output import status
+
+if TYPE_CHECKING:
+    from tracekit import Run
+
+Sources = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[SOURCE]...",
+        help="A run folder, a trace, a folder of per-rank traces, or - for standard input. "
+        "The default is the latest run.",
+        show_default=False,
+    ),
+]
+
+
+def open_run(sources: list[Path] | None) -> Run:
+    from tracekit.api.run import Run
+    from tracekit.store.options import ReadOptions
+    from tracekit.store.run_folder import latest_run
+
+    if not sources:
+        sources = [latest_run()]
+        status(f"Reading the latest run, {sources[0]}")
+    return Run(sources, ReadOptions())

@@ -1,0 +1,47 @@
+"""`tracekit summary`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from tracekit.files import check_output
+from tracekit.render.selection import By, Sort
+from tracekit_cli.output import Force, OutputFile, emit, screen, status
+from tracekit_cli.sources import Sources, open_run
+
+Format = Literal["text", "json", "csv", "markdown"]
+
+
+def summary(
+    sources: Sources = None,
+    by: Annotated[By, typer.Option(help="What a row is.")] = "module",
+    sort: Annotated[Sort | None, typer.Option(help="What orders the rows.")] = None,
+    top: Annotated[int | None, typer.Option(metavar="N", help="Show N rows; 0 shows all.")] = None,
+    depth: Annotated[
+        int | None, typer.Option(metavar="N", help="Show modules to N levels below the root.")
+    ] = None,
+    focus: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE", help="Keep one module: its path, the path's end, or a * pattern."
+        ),
+    ] = None,
+    output_format: Annotated[Format, typer.Option("--format", help="How to write it.")] = "text",
+    output: OutputFile = None,
+    force: Force = False,
+) -> None:
+    """Show where the time went, in a run or in anyone's Kineto trace."""
+    from tracekit.render.data import to_json
+
+    if output:
+        check_output(output, force=force)
+    result = open_run(sources).summary(by=by, sort=sort, top=top, depth=depth, focus=focus)
+    if output_format == "json" and (sort, top, depth, focus) != (None,) * 4:
+        status("JSON holds every row; --sort, --top, --depth and --focus shape the other formats.")
+    formats = {
+        "text": lambda: result.to_text(**screen(output)),
+        "json": lambda: to_json(result.to_dict()),
+        "csv": result.to_csv,
+        "markdown": result.to_markdown,
+    }
+    emit(formats[output_format](), output)

@@ -1,0 +1,32 @@
+"""A run's summary, in each format."""
+
+from typing import Any
+
+from tracekit.analysis.results import Results
+from tracekit.render.document import WIDTH, to_markdown, to_text
+from tracekit.render.selection import Selection
+from tracekit.render.summary import summary_document
+from tracekit.render.summary_data import summary_csv, summary_dict
+
+
+class Summary:
+    """Where the time went. Print it, or turn it into another format."""
+
+    def __init__(self, results: Results, selection: Selection) -> None:
+        self._results, self._selection = results, selection
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every table and every row, as in `tracekit summary --format json`."""
+        return summary_dict(self._results)
+
+    def to_text(self, *, width: int = WIDTH, colour: bool = False) -> str:
+        return to_text(summary_document(self._results, self._selection), width=width, colour=colour)
+
+    def to_markdown(self) -> str:
+        return to_markdown(summary_document(self._results, self._selection))
+
+    def to_csv(self) -> str:
+        return summary_csv(self._results, self._selection)
+
+    def __repr__(self) -> str:
+        return self.to_text().rstrip("\n")

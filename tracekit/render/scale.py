@@ -1,0 +1,60 @@
+"""Shows a table's times a step, all in one unit, and as shares of one whole."""
+
+import math
+from dataclasses import dataclass
+
+from tracekit.analysis.results import RankSummary
+from tracekit.render.document import Cell, Column, Line, Styled, bar, line
+from tracekit.units import percent
+
+SHARE_COLUMNS = (Column("share"), Column("", numeric=False))
+_UNITS = {"s": 10**9, "ms": 10**6, "µs": 10**3}
+
+
+@dataclass(frozen=True)
+class Scale:
+    steps: int
+    whole_ns: int  # shares are always of this, whatever is filtered out
+    on_device: bool
+    per_step: bool
+
+    @staticmethod
+    def of(summary: RankSummary, on_device: bool) -> "Scale":
+        whole = summary.device.total_ns if on_device else host_ns(summary)
+        return Scale(summary.step_count, whole, on_device, bool(summary.steps))
+
+    @property
+    def unit(self) -> str:
+        whole = self.whole_ns / self.steps
+        return "s" if whole >= 10**10 else "ms" if whole >= 10**6 else "µs"
+
+    def time(self, nanoseconds: int) -> str:
+        if not nanoseconds:
+            return "0"
+        divisor = self.steps * _UNITS[self.unit]
+        decimals = min(3, max(0, 3 - math.floor(math.log10(max(self.whole_ns / divisor, 1)))))
+        text = f"{nanoseconds / divisor:,.{decimals}f}"
+        return text if text.strip("0.") else f"<{10**-decimals:.{decimals}f}"
+
+    def calls(self, count: int) -> str:
+        return (
+            f"{count // self.steps:,}" if count % self.steps == 0 else f"{count / self.steps:,.1f}"
+        )
+
+    def fraction(self, nanoseconds: int) -> float:
+        return nanoseconds / self.whole_ns if self.whole_ns else 0.0
+
+    def share(self, nanoseconds: int, style: str = "cyan") -> list[Cell]:
+        fraction = self.fraction(nanoseconds)
+        return [percent(fraction), Styled(bar(fraction), style)]
+
+    def caption(self, subject: str, *, both_clocks: bool = False) -> Line:
+        clock = "Time" if both_clocks else "Device time" if self.on_device else "CPU time"
+        span = " a step" if self.per_step else ""
+        return line(Styled(f"{clock} by {subject}", "bold"), f", in {self.unit}{span}")
+
+
+def host_ns(summary: RankSummary) -> int:
+    """The CPU time that modules and reasons divide, over all threads."""
+    in_modules = sum(part.self_cpu_ns for module in summary.modules for part in module.parts())
+    return in_modules + sum(time.cpu_ns for time in summary.unattributed.values())

@@ -1,0 +1,63 @@
+"""A summary for people: the overview, one table, and what to doubt."""
+
+from dataclasses import replace
+
+from tracekit.analysis.results import RankResult, Results
+from tracekit.errors import TraceWarning
+from tracekit.render.document import Document, Section, Styled, line
+from tracekit.render.flat_tables import flat_table
+from tracekit.render.module_table import module_table
+from tracekit.render.overview import overview
+from tracekit.render.selection import Selection
+from tracekit.units import duration
+
+_ROWS_WITHOUT_MODULES = 8
+_HOW_TO_GET_MODULES = (
+    "This trace has no module events. To get them, record with `tracekit record`, or pass "
+    "with_stack=True to torch.profiler."
+)
+_NO_MODULE_CALLED = "No nn.Module was called in the recorded steps."
+
+
+def summary_document(results: Results, selection: Selection) -> Document:
+    sections: list[Section] = []
+    for result in results.ranks:
+        sections += [*overview(result.stepped), *table_sections(result, selection)]
+    return [*sections, warning_lines(results.warnings)]
+
+
+def table_sections(result: RankResult, selection: Selection) -> list[Section]:
+    if selection.by != "module":
+        return [[*flat_table(result, selection), *_left_out(result)]]
+    if result.summary.modules or selection.focus:
+        return [[*module_table(result, selection), *_left_out(result)]]
+    sort = selection.sort if selection.sort in ("total", "self", "calls", "name") else None
+    tables = [
+        flat_table(
+            result, replace(selection, by="op", sort=sort, depth=None), _ROWS_WITHOUT_MODULES
+        )
+    ] * bool(result.summary.ops)
+    if result.summary.kernels:
+        by_kernel = replace(selection, by="kernel", sort=sort, depth=None)
+        tables.append(flat_table(result, by_kernel, _ROWS_WITHOUT_MODULES))
+    ours = "torch" in result.summary.conditions.versions
+    return [*tables, [*_left_out(result), line(_NO_MODULE_CALLED if ours else _HOW_TO_GET_MODULES)]]
+
+
+def warning_lines(warnings: list[TraceWarning]) -> Section:
+    return [line(Styled("Warning:", "bold yellow"), f" {w.message}", hang=2) for w in warnings]
+
+
+def _left_out(result: RankResult) -> Section:
+    whole, stepped = result.summary, result.stepped
+    unlaunched = (
+        whole.unattributed["no_launch"].device_ns - stepped.unattributed["no_launch"].device_ns
+    )
+    between = whole.device.total_ns - stepped.device.total_ns - unlaunched
+    amounts = [
+        f"{duration(time)} {why}"
+        for time, why in ((unlaunched, "with no launch recorded"), (between, "launched in no step"))
+        if time
+    ]
+    text = f"Device work left out of the figures a step: {', '.join(amounts)}."
+    return [line(Styled(text, "dim"))] if amounts else []
