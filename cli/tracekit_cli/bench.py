@@ -1,0 +1,71 @@
+"""`tracekit bench`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracekit_cli import timing
+from tracekit_cli.output import Force, status
+
+
+def bench(
+    model: timing.Model,
+    inputs: timing.Inputs = None,
+    weights: timing.Weights = None,
+    batch_size: timing.BatchSizes = "10",
+    iterations: Annotated[int, typer.Option(min=1, metavar="N", help="Passes to time.")] = 50,
+    warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Untimed passes first.")] = 5,
+    layers: Annotated[bool, typer.Option("--layers", help="Also time each layer alone.")] = False,
+    inference: Annotated[
+        bool, typer.Option("--inference", help="Time forward alone, in eval mode.")
+    ] = False,
+    device: timing.Devices = "cpu",
+    dtype: timing.Dtypes = None,
+    backend: timing.Backends = "vendor",
+    compile: timing.Compile = False,
+    output_format: timing.FormatOption = "text",
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="RUN", help="Record a run, in a separate pass."),
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Time a model's forward and backward passes.
+
+    A list, such as --batch-size 1,8,32, gives a comparison table.
+    """
+    from tracekit.render.timing_text import iteration_line
+    from tracekit.timing.bench import bench
+    from tracekit.timing.cases import plan_cases, run_cases
+    from tracekit.timing.subject import find_subject
+
+    cases = plan_cases(
+        device=device, dtype=dtype, backend=backend, batch_size=batch_size, output=output
+    )
+    is_result = output_format == "text" and len(cases.all) == 1
+    stream = sys.stdout if is_result else sys.stderr
+    with contextlib.redirect_stdout(sys.stderr):  # what the model prints is no result
+        results = run_cases(
+            find_subject(model, inputs or [], weights),
+            cases,
+            lambda module, examples, case: bench(
+                module,
+                *examples,
+                iterations=iterations,
+                warmup=warmup,
+                inference=inference,
+                layers=layers,
+                backend=case.backend,
+                compile=compile,
+                output=output,
+                force=force,
+                on_iteration=lambda number, times: typer.echo(
+                    iteration_line(number, times) + "\n" * (number == iterations), stream
+                ),
+            ),
+            status,
+        )
+    timing.finish(results, output_format, output)

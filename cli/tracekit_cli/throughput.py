@@ -1,0 +1,74 @@
+"""`tracekit throughput`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracekit_cli import timing
+from tracekit_cli.output import Force, status
+
+
+def throughput(
+    model: timing.Model,
+    inputs: timing.Inputs = None,
+    weights: timing.Weights = None,
+    batch_size: timing.BatchSizes = "1",
+    threads: Annotated[str, typer.Option(metavar="N,...", help="Calling threads.")] = "1",
+    iterations: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Calls to time, in total across the threads.")
+    ] = 100,
+    warmup: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Untimed calls first, on each thread.")
+    ] = 5,
+    device: timing.Devices = "cpu",
+    dtype: timing.Dtypes = None,
+    backend: timing.Backends = "vendor",
+    compile: timing.Compile = False,
+    output_format: timing.FormatOption = "text",
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="RUN", help="Record the timed calls in a run."),
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Measure inference from several calling threads.
+
+    A list, such as --threads 1,2,4, shows the scaling.
+    """
+    import torch
+
+    from tracekit.timing.cases import plan_cases, run_cases
+    from tracekit.timing.subject import find_subject
+    from tracekit.timing.throughput import check_counts, throughput
+
+    cases = plan_cases(
+        device=device,
+        dtype=dtype,
+        backend=backend,
+        batch_size=batch_size,
+        threads=threads,
+        output=output,
+    )
+    check_counts(threads=max(case.threads for case in cases.all), iterations=iterations)
+    with contextlib.redirect_stdout(sys.stderr):  # what the model prints is no result
+        results = run_cases(
+            find_subject(model, inputs or [], weights),
+            cases,
+            lambda module, examples, case: torch.inference_mode()(throughput)(
+                module,
+                *examples,
+                threads=case.threads,
+                iterations=iterations,
+                warmup=warmup,
+                backend=case.backend,
+                compile=compile,
+                output=output,
+                force=force,
+            ),
+            status,
+            pool_size=4,
+        )
+    timing.finish(results, output_format, output)

@@ -1,0 +1,73 @@
+"""The options and the output that `bench` and `throughput` share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from tracekit_cli.output import emit, screen, status
+from tracekit_cli.report import save_exports
+
+if TYPE_CHECKING:
+    from tracekit.render.timing_data import Result
+
+
+Format = Literal["text", "json", "csv", "markdown"]
+
+
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="alexnet, caffenet, vgg-16, vgg-19, file.py:factory or package.module:factory.",
+    ),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="[NAME=]SHAPE[:DTYPE]",
+        help="One sample, without the batch: 3x224x224 or 128:int64. Repeat it for more inputs.",
+    ),
+]
+Weights = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A state dict, in place of random weights.")
+]
+BatchSizes = Annotated[str, typer.Option(metavar="N,...", help="Samples in each call.")]
+Devices = Annotated[str, typer.Option(metavar="NAME,...", help="Such as cpu, cuda or cuda:1.")]
+Dtypes = Annotated[
+    str | None,
+    typer.Option(metavar="NAME,...", help="Convert the model and its inputs, such as to bfloat16."),
+]
+Backends = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME,...", help="vendor (cuDNN, oneDNN) or native (torch's own kernels)."
+    ),
+]
+Compile = Annotated[bool, typer.Option("--compile", help="Time torch.compile(model).")]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to write it.")]
+
+
+def finish(results: Sequence["Result"], output_format: Format, run: Path | None) -> None:
+    """Print the results, and exit with 1 if a case failed."""
+    from tracekit.analysis.timings import Failure
+    from tracekit.render import timing_data, timing_text
+    from tracekit.render.document import to_markdown, to_text
+
+    if output_format == "json":
+        emit(timing_data.as_json(results))
+    elif output_format == "csv":
+        emit(timing_data.as_csv(results))
+        for result in results:
+            for warning in () if isinstance(result, Failure) else result.warnings:
+                status(f"warning: {warning.message}")
+    elif output_format == "markdown":
+        emit(to_markdown(timing_text.document(results)))
+    else:
+        emit(to_text(timing_text.document(results), **screen()))
+    if run:
+        save_exports(run, None)
+    if any(isinstance(result, Failure) for result in results):
+        raise typer.Exit(1)

@@ -1,0 +1,176 @@
+"""A cost model of one step: its outermost operators, in program order."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tracekit.analysis.arrays import follow, sum_by, take
+from tracekit.analysis.attribution import Attribution
+from tracekit.analysis.doubts import doubts_about
+from tracekit.analysis.ledger import Ledger
+from tracekit.analysis.module_tree import ModuleTree
+from tracekit.analysis.nesting import with_descendants
+from tracekit.analysis.phases import Phase
+from tracekit.analysis.roles import NODE_PREFIX
+from tracekit.errors import TraceWarning
+from tracekit.events import NONE, Events, Ints
+
+
+@dataclass(frozen=True)
+class Op:
+    """Medians over the steps. `time_ns` is `device_ns` if the run has any, else `cpu_ns`."""
+
+    index: int
+    name: str
+    module: str | None
+    phase: str
+    time_ns: int
+    cpu_ns: int
+    device_ns: int
+
+
+@dataclass(frozen=True)
+class CostModel:
+    rank: int
+    steps: int  # 0 if the trace marks none, and is taken as one
+    on_device: bool
+    total_ns: int
+    ops: list[Op]
+    tree: ModuleTree
+    called: list[str]  # the modules' paths, in the order of their first call
+    warnings: list[TraceWarning]
+
+
+class _Key(NamedTuple):
+    """What makes an operator the same one in another step."""
+
+    name: int
+    module: int
+    phase: int
+    occurrence: int
+
+
+class _Call(NamedTuple):
+    start: int
+    cpu_ns: int
+    device_ns: int
+
+
+_Step = dict[_Key, _Call]  # in program order
+
+
+def cost_model(events: Events) -> CostModel:
+    ledger = Ledger(Attribution(events))
+    attribution, tree = ledger.attribution, ledger.attribution.tree
+    steps = _steps(ledger)
+    programs = Counter(tuple(step) for step in steps)
+    program = max(programs, key=lambda keys: (programs[keys], len(keys)))
+    on_device = bool(ledger.work_ns.any())
+    ops = []
+    for index, key in enumerate(program):
+        calls = [step[key] for step in steps if key in step]
+        cpu_ns, device_ns = _median(c.cpu_ns for c in calls), _median(c.device_ns for c in calls)
+        ops.append(
+            Op(
+                index=index,
+                name=events.names[key.name].removeprefix(NODE_PREFIX),
+                module=None if key.module == NONE else tree.modules[key.module].path,
+                phase=Phase(key.phase).name.lower(),
+                time_ns=device_ns if on_device else cpu_ns,
+                cpu_ns=cpu_ns,
+                device_ns=device_ns,
+            )
+        )
+    whole = _median(_total(step, on_device) for step in steps if tuple(step) == program)
+    return CostModel(
+        rank=events.rank or 0,
+        steps=len(attribution.steps),
+        on_device=on_device,
+        total_ns=max(whole, sum(op.time_ns for op in ops)),  # medians need not add up
+        ops=ops,
+        tree=tree,
+        called=_called(attribution),
+        warnings=[*events.warnings, *doubts_about(ledger), *_unlike(steps, program)],
+    )
+
+
+def _steps(ledger: Ledger) -> list[_Step]:
+    attribution, events = ledger.attribution, ledger.events
+    rows, names, device_ns = _outermost(ledger)
+    order = np.argsort(events.start[rows], kind="stable")
+    rows, names, device_ns = rows[order], names[order], device_ns[order]
+    place = attribution.place(rows)
+    step = place.step if len(attribution.steps) else np.zeros(len(rows), dtype=np.int64)
+    columns = [step, names, place.module, place.phase]
+    columns += [events.start[rows], events.duration[rows], device_ns]
+
+    steps: list[_Step] = [{} for _ in range(max(len(attribution.steps), 1))]
+    seen: Counter[tuple[int, ...]] = Counter()
+    for index, name, module, phase, *times in np.column_stack(columns)[step >= 0].tolist():
+        seen[index, name, module, phase] += 1
+        steps[index][_Key(name, module, phase, seen[index, name, module, phase])] = _Call(*times)
+    return steps
+
+
+def _outermost(ledger: Ledger) -> tuple[Ints, Ints, Ints]:
+    """The row, name and device time of each outermost operator.
+
+    One that calls modules, as a checkpoint does, gives way to those inside it. A launch outside
+    any operator, as of a Triton kernel or a graph, counts as one.
+    """
+    attribution, events, work = ledger.attribution, ledger.events, ledger.work
+    nest, calls = attribution.op_nest, attribution.owners.row[attribution.owners.is_call]
+    around = nest.at(events.track[calls], events.start[calls], events.end(calls))
+    around = around[take(ledger.ops.cpu_ns, around) > events.duration[calls]]
+    gives_way = with_descendants(nest.parent, sum_by(around, 1, len(nest))) > 0
+    parent = np.where(np.append(gives_way, True)[nest.parent], NONE, nest.parent)
+    is_outermost = (parent == NONE) & ~gives_way
+    top = take(np.where(gives_way, NONE, follow(parent)), work.op)
+    ops = attribution.ops[is_outermost]
+
+    loose = (top == NONE) & (work.launch >= 0)
+    launches, first, launch_of, kernels = np.unique(
+        work.launch[loose], return_index=True, return_inverse=True, return_counts=True
+    )
+    named_after = np.where(kernels == 1, work.row[loose][first], launches)
+    device_ns = [
+        sum_by(top, ledger.work_ns, len(nest))[is_outermost],
+        sum_by(launch_of, ledger.work_ns[loose], len(launches)),
+    ]
+    names = events.name[np.concatenate([ops, named_after])]
+    return np.concatenate([ops, launches]), names, np.concatenate(device_ns)
+
+
+def _total(step: _Step, on_device: bool) -> int:
+    """On the CPU, from the first operator to the last, with the Python between them."""
+    calls = step.values()
+    if on_device or not calls:
+        return sum(call.device_ns for call in calls)
+    return max(call.start + call.cpu_ns for call in calls) - min(call.start for call in calls)
+
+
+def _called(attribution: Attribution) -> list[str]:
+    owners = attribution.owners
+    calls = np.flatnonzero(owners.is_call & (attribution.phases.of_owner != Phase.DATA))
+    modules = owners.module[calls[np.argsort(owners.nest.start[calls], kind="stable")]]
+    return [attribution.tree.modules[module].path for module in dict.fromkeys(modules.tolist())]
+
+
+def _unlike(steps: Sequence[_Step], program: Sequence[_Key]) -> list[TraceWarning]:
+    keys = set(program)  # threads may interleave differently, which changes no cost
+    unlike = sum(step.keys() != keys for step in steps)
+    message = (
+        f"The operators differ in {unlike} of {len(steps)} steps. These are those of the most "
+        "common step, each with its median over the steps that have it."
+    )
+    return [TraceWarning("steps_differ", message)] if unlike else []
+
+
+def _median(times: Iterable[int]) -> int:
+    return round(statistics.median(times))

@@ -1,0 +1,82 @@
+"""What each operator of a step costs, for programs to look up."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tracekit.analysis.costs import CostModel, Op, cost_model
+from tracekit.analysis.stages import Stage, find_stages
+from tracekit.errors import TracekitError
+from tracekit.render import costs as render
+from tracekit.render.document import WIDTH, to_markdown, to_text
+from tracekit.store.options import ReadOptions
+from tracekit.store.sources import RankSource, read_source
+
+
+class Costs:
+    """The outermost operators of a step, in program order. `costs[3]` is the one of index 3."""
+
+    def __init__(self, model: CostModel) -> None:
+        self._model = model
+
+    @property
+    def total_ns(self) -> int:
+        """Never less than the sum of the operators' `time_ns`."""
+        return self._model.total_ns
+
+    @property
+    def ops(self) -> list[Op]:
+        return list(self._model.ops)
+
+    def __getitem__(self, index: int) -> Op:
+        return self._model.ops[index]
+
+    def find(self, *, name: str | None = None, module: str | None = None) -> list[Op]:
+        """The operators of this name, in this module or any part of it.
+
+        `module` is a path, the end of one, or a `*` pattern.
+        """
+        ops = [op for op in self._model.ops if name in (None, op.name)]
+        if module is None:
+            return ops
+        tree = self._model.tree
+        inside = tree.within(tree.matching(module))
+        paths = {each.path for each, kept in zip(tree.modules, inside, strict=True) if kept}
+        return [op for op in ops if op.module in paths]
+
+    def stages(self, count: int) -> list[Stage]:
+        """Cut the modules into pipeline stages, of which the slowest is as fast as it can be."""
+        return find_stages(self._model, count)
+
+    def to_dict(self, *, stages: int | None = None) -> dict[str, Any]:
+        """What `tracekit costs --format json` prints."""
+        return render.as_dict(self._model, self._cut(stages))
+
+    def to_csv(self, *, stages: int | None = None) -> str:
+        return render.as_csv(self._model, self._cut(stages))
+
+    def to_text(
+        self, *, stages: int | None = None, width: int = WIDTH, colour: bool = False
+    ) -> str:
+        return to_text(render.document(self._model, self._cut(stages)), width=width, colour=colour)
+
+    def to_markdown(self, *, stages: int | None = None) -> str:
+        return to_markdown(render.document(self._model, self._cut(stages)))
+
+    def __repr__(self) -> str:
+        return self.to_text().rstrip("\n")
+
+    def _cut(self, count: int | None) -> list[Stage]:
+        return [] if count is None else self.stages(count)
+
+
+def read_costs(sources: Sequence[RankSource], options: ReadOptions, rank: int | None) -> Costs:
+    others = []
+    for source in sources:
+        if rank is not None and source.rank not in (None, rank):
+            others.append(source.rank)
+            continue
+        for events in read_source(source, options):
+            if rank in (None, events.rank or 0):
+                return Costs(cost_model(events))
+            others.append(events.rank or 0)
+    raise TracekitError(f"There is no rank {rank}; choose {', '.join(map(str, others))}.")

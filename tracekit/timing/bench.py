@@ -1,0 +1,78 @@
+"""Times a model's forward and backward passes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from tracekit.analysis.timings import Iteration, noise_warnings
+from tracekit.api.timings import Bench
+from tracekit.errors import UsageError
+from tracekit.timing import clock, recording
+from tracekit.timing.example import examples_of
+from tracekit.timing.layers import time_layers
+from tracekit.timing.memory import peak_bytes
+from tracekit.timing.modes import check_backend, devices_of, kernels_of
+from tracekit.timing.passes import Pass, differentiable
+from tracekit.timing.setup import describe
+from tracekit.timing.state import preserved
+
+
+def bench(
+    model: nn.Module,
+    /,
+    *args: Any,
+    iterations: int = 50,
+    warmup: int = 5,
+    inference: bool = False,
+    layers: bool = False,
+    backend: str | None = None,
+    compile: bool = False,
+    output: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    on_iteration: Callable[[int, Iteration], object] | None = None,
+    **kwargs: Any,
+) -> Bench:
+    """Time `model(*args, **kwargs)` and its backward pass apart, and leave the model as it was.
+
+    `inference` times forward alone, `layers` also times each leaf layer, and `output` records a
+    run folder in a separate pass. `on_iteration` gets each iteration's number and times. If
+    `forward` has a keyword of the same name as an option, pass the inputs as one `Example`.
+    """
+    clock.require_at_least(1, iterations=iterations)
+    clock.require_at_least(0, warmup=warmup)
+    check_backend(backend)
+    example, *others = examples_of(args, kwargs)
+    if others:
+        raise UsageError("bench times one Example; throughput takes several.")
+    devices = devices_of(model, [example])
+    recording.check(output, force=force)
+    with (
+        preserved([model], devices),
+        kernels_of(backend),
+        torch.inference_mode(inference),
+        torch.set_grad_enabled(not inference),
+    ):
+        # A model that is already training may have parts in eval mode on purpose.
+        if inference or not getattr(model, "training", True):
+            model.train(not inference)
+        runner = torch.compile(model) if compile else model
+        whole = Pass(runner, example, list(model.parameters()), devices, differentiable)
+        for _ in range(warmup):
+            whole.run()
+        timings = []
+        for number in range(1, iterations + 1):
+            timings.append(whole.run())
+            if on_iteration:
+                on_iteration(number, timings[-1])
+        rows = time_layers(model, whole, warmup=warmup, iterations=iterations) if layers else []
+        # The profiler comes last, as it can leave a device's launches slower.
+        if output is not None:
+            recording.record_passes(whole, output, force=force)
+        peak = peak_bytes(model, whole)
+    setup = describe(model, [example], devices, backend=backend, compile=compile, warmup=warmup)
+    return Bench(setup, inference, timings, peak, rows, noise_warnings(timings))

@@ -1,0 +1,159 @@
+"""Runs a measurement for each combination of the lists on the command line."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import nn
+
+from tracekit.analysis.timings import BenchTimings, Failure, ThroughputTimings
+from tracekit.errors import TracekitError, UsageError
+from tracekit.timing.example import Example, dtype_name, tensors_in
+from tracekit.timing.failures import OutOfMemoryError, explained
+from tracekit.timing.host_memory import limited_to_free_memory
+from tracekit.timing.inputs import make_example, parse_dtype
+from tracekit.timing.modes import check_backend
+from tracekit.timing.subject import Subject, find_device
+
+Result = TypeVar("Result", bound=BenchTimings | ThroughputTimings)
+
+
+class Case(NamedTuple):
+    device: str
+    dtype: str | None
+    backend: str
+    batch_size: int
+    threads: int
+
+
+@dataclass(frozen=True)
+class Cases:
+    all: Sequence[Case]
+
+    def label(self, case: Case) -> str:
+        """The settings in which the cases differ."""
+        return ", ".join(
+            f"{name.replace('_', ' ')} {value}"
+            for index, (name, value) in enumerate(case._asdict().items())
+            if len({other[index] for other in self.all}) > 1
+        )
+
+
+def plan_cases(
+    *,
+    device: str,
+    dtype: str | None,
+    backend: str,
+    batch_size: str,
+    threads: str = "1",
+    output: Path | None,
+) -> Cases:
+    """Each argument is a comma-separated list. All are checked before anything runs."""
+    lists = (
+        _words(device),
+        [None] if dtype is None else _words(dtype),
+        _words(backend),
+        _counts(batch_size, "--batch-size"),
+        _counts(threads, "--threads"),
+    )
+    cases = [Case._make(values) for values in itertools.product(*lists)]
+    for case in cases:
+        check_backend(case.backend)
+        if case.dtype is not None and not parse_dtype(case.dtype).is_floating_point:
+            raise UsageError(
+                f"--dtype {case.dtype} is not a floating-point type; "
+                f"for an input, write --input SHAPE:{case.dtype}."
+            )
+        find_device(case.device)
+    if output and len(cases) > 1:
+        raise UsageError("-o records one case; leave it out, or give one value in place of a list.")
+    return Cases(cases)
+
+
+def run_cases(
+    subject: Subject,
+    cases: Cases,
+    measure: Callable[[nn.Module, list[Example], Case], Result],
+    status: Callable[[str], None],
+    pool_size: int = 1,
+) -> list[Result | Failure]:
+    """A case that fails does not stop the others; alone, it raises."""
+    results: list[Result | Failure] = []
+    for (device, dtype), group in itertools.groupby(cases.all, lambda c: (c.device, c.dtype)):
+        model = subject.build()
+        with explained(f"{subject.name} could not be moved to {device}"):
+            model.to(find_device(device), parse_dtype(dtype) if dtype else None)
+        for case in group:
+            label = cases.label(case)
+            if label:
+                status(f"Timing {subject.name} with {label}")
+            try:
+                result = _run_case(subject, model, case, measure, pool_size)
+            except TracekitError as error:
+                if not label or isinstance(error, UsageError):
+                    raise
+                status(f"error: {error}")
+                results.append(Failure(label, str(error)))
+            else:
+                result.setup = replace(result.setup, model=subject.name, batch_size=case.batch_size)
+                results.append(result)
+            _release()
+        del model
+    return results
+
+
+def _run_case(
+    subject: Subject,
+    model: nn.Module,
+    case: Case,
+    measure: Callable[[nn.Module, list[Example], Case], Result],
+    pool_size: int,
+) -> Result:
+    device = find_device(case.device)
+    try:
+        # An accelerator's driver maps much that is not memory, and reports exhaustion itself.
+        with limited_to_free_memory() if device.type == "cpu" else contextlib.nullcontext():
+            with explained("The inputs could not be made"):
+                examples = [
+                    make_example(subject.inputs, case.batch_size, model, device, case.dtype)
+                    for _ in range(pool_size)
+                ]
+            shapes = ", ".join(
+                f"{'x'.join(map(str, t.shape))} {dtype_name(t)}" for t in tensors_in(examples[0])
+            )
+            advice = " Check --input, which leaves out the batch dimension."
+            with explained(f"{subject.name} failed on input {shapes}", model, advice):
+                return measure(model, examples, case)
+    except OutOfMemoryError:
+        raise TracekitError(
+            f"A batch of {case.batch_size:,} does not fit in the memory of {device}; "
+            "choose a smaller --batch-size."
+        ) from None
+
+
+def _release() -> None:
+    """Keep one case's memory and compiled graphs from the next."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
+    gc.collect()
+    if torch.accelerator.is_available():
+        torch.accelerator.empty_cache()
+
+
+def _words(text: str) -> list[str]:
+    return list(dict.fromkeys(word.strip() for word in text.split(",")))
+
+
+def _counts(text: str, option: str) -> list[int]:
+    words = _words(text)
+    if not all(word.isdecimal() and 0 < int(word) < sys.maxsize for word in words):
+        raise UsageError(f"{option} takes whole numbers from 1, such as 8 or 1,8,32; not {text!r}.")
+    return list(dict.fromkeys(map(int, words)))

@@ -1,0 +1,52 @@
+"""Makes a batch that is too large for the host fail, where Linux would kill the process."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# The folder of a container's own group, its limit, and its anonymous memory in `memory.stat`.
+_CONTROL_GROUPS = (
+    ("/sys/fs/cgroup", "memory.max", "anon"),
+    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
+)
+
+
+@contextlib.contextmanager
+def limited_to_free_memory() -> Iterator[None]:
+    used, free = _kibibytes("/proc/self/status", "VmData"), free_bytes()
+    if sys.platform != "linux" or used is None or free is None:
+        yield
+        return
+    import resource  # absent on Windows
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    limit = used + free if soft == resource.RLIM_INFINITY else min(soft, used + free)
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+def free_bytes() -> int | None:
+    amounts = [_kibibytes("/proc/meminfo", "MemAvailable")]
+    for folder, limit_file, anonymous in _CONTROL_GROUPS:
+        limit = _number(f"{folder}/{limit_file}", r"(\d+)")
+        if limit is not None:
+            amounts.append(limit - (_number(f"{folder}/memory.stat", rf"{anonymous} (\d+)") or 0))
+    return min((amount for amount in amounts if amount is not None), default=None)
+
+
+def _kibibytes(file: str, key: str) -> int | None:
+    number = _number(file, rf"{key}:\s+(\d+) kB")
+    return None if number is None else number * 1024
+
+
+def _number(file: str, line: str) -> int | None:
+    try:
+        match = re.search(f"^{line}$", Path(file).read_text(errors="replace"), re.MULTILINE)
+    except OSError:
+        return None
+    return int(match[1]) if match else None

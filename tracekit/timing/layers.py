@@ -1,0 +1,185 @@
+"""Times each leaf layer alone, on the inputs that it gets inside the model."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrize import ParametrizationList
+
+from tracekit.analysis.timings import Iteration, Layer, known_sum
+from tracekit.capture.module_table import type_name
+from tracekit.timing import clock
+from tracekit.timing.example import Example, tensors_in, with_tensors
+from tracekit.timing.modes import Modes
+from tracekit.timing.passes import Pass, differentiable
+from tracekit.timing.setup import module_paths
+
+_LEARNING_RATE = 0.01
+
+
+@dataclass
+class _Call:
+    example: Example  # copies, which require a gradient where the real inputs did
+    modes: Modes
+
+
+@dataclass
+class _Watcher:
+    """Finds the leaves: the module calls that call no other module.
+
+    Having children does not tell, since attention uses its child's weights without calling it.
+    """
+
+    devices: Sequence[torch.device]
+    calls: dict[nn.Module, list[_Call]] = field(default_factory=dict)
+    recomputed: set[nn.Module] = field(default_factory=set)
+    in_backward: bool = False
+    latest: _Call | None = None
+
+    def enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self.in_backward:
+            self.recomputed.add(module)
+            return
+        example = with_tensors(
+            Example(*args, **kwargs), lambda t: t.detach().clone().requires_grad_(t.requires_grad)
+        )
+        self.latest = _Call(example, Modes.current(self.devices))
+
+    def leave(self, module: nn.Module, *_: object) -> None:
+        if self.latest:
+            self.calls.setdefault(module, []).append(self.latest)
+        self.latest = None
+
+    def end_forward(self) -> None:
+        self.in_backward = True
+
+
+@dataclass
+class _Repeats:
+    warmup: int
+    iterations: int
+
+    def median(self, times: Iterable[int | None]) -> int | None:
+        known = [time for time in list(times)[self.warmup :] if time is not None]
+        return round(statistics.median(known)) if known else None
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self.warmup + self.iterations))
+
+
+def time_layers(model: nn.Module, whole: Pass, *, warmup: int, iterations: int) -> list[Layer]:
+    """In the order of their first call."""
+    paths = module_paths(model)
+    with _eager():
+        watcher = _watch(replace(whole, module=model), paths)
+        return [
+            _time_layer(module, paths[module], watcher, _Repeats(warmup, iterations))
+            for module in list(watcher.calls)
+        ]
+
+
+def _eager() -> contextlib.AbstractContextManager[object]:
+    """Compiled code has no layers. Nothing is compiled unless Dynamo, slow to load, is loaded."""
+    if "torch._dynamo" not in sys.modules:
+        return contextlib.nullcontext()
+    stance: contextlib.AbstractContextManager[object] = torch.compiler.set_stance("force_eager")
+    return stance
+
+
+def _watch(whole: Pass, modules: Iterable[nn.Module]) -> _Watcher:
+    modules = list(modules)
+    # What computes a weight, as `weight_norm` does, is part of the layer that uses the weight.
+    inner = {m for each in modules if isinstance(each, ParametrizationList) for m in each.modules()}
+    watcher = _Watcher(whole.devices)
+    with contextlib.ExitStack() as hooks:
+        for module in modules:
+            if module not in inner:
+                # Called unbound, because TorchScript modules hide these methods.
+                hooks.enter_context(
+                    nn.Module.register_forward_pre_hook(
+                        module, watcher.enter, prepend=True, with_kwargs=True
+                    )
+                )
+                hooks.enter_context(nn.Module.register_forward_hook(module, watcher.leave))
+        whole.run_untimed(between=watcher.end_forward)
+    return watcher
+
+
+def _time_layer(module: nn.Module, path: str, watcher: _Watcher, repeats: _Repeats) -> Layer:
+    weights = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    columns = []
+    for call in watcher.calls.pop(module):
+        one = Pass(module, call.example, weights, watcher.devices, lambda t: t.requires_grad)
+        modes = call.modes
+        if module in watcher.recomputed and not modes.grad:  # as reentrant checkpoints do
+            one, modes = replace(one, needs_gradient=differentiable), replace(modes, grad=True)
+        with modes.applied():
+            columns.append(_time_call(one, repeats))
+    forward, input_grad, weight_grad, backward = map(known_sum, zip(*columns, strict=True))
+    return Layer(
+        path=path,
+        type=type_name(module),
+        calls=len(columns),
+        parameters=sum(parameter.numel() for parameter in module.parameters()),
+        forward_ns=forward or 0,
+        input_grad_ns=input_grad,
+        weight_grad_ns=weight_grad,
+        backward_ns=backward,
+        update_ns=None if weight_grad is None else _time_update(weights, watcher.devices, repeats),
+    )
+
+
+def _time_call(both: Pass, repeats: _Repeats) -> tuple[int | None, ...]:
+    """Forward, input gradient, weight gradient and whole backward."""
+    has_inputs = any(map(both.needs_gradient, tensors_in(both.example)))
+    split = has_inputs and bool(both.parameters) and torch.is_grad_enabled()
+    weights_only = replace(both, needs_gradient=lambda _: False)
+    runs: list[tuple[Iteration, ...]] = []
+    for _ in repeats:  # in turns, so that a slow spell of the machine falls on every column
+        if split:
+            with _frozen(both.parameters):
+                to_inputs = both.run()
+            runs.append((to_inputs, weights_only.run(), both.run()))
+        else:
+            runs.append((both.run(),) * 3)
+    to_input, to_weights, backward = (
+        repeats.median(run.backward_ns for run in column) for column in zip(*runs, strict=True)
+    )
+    return (
+        repeats.median(run[-1].forward_ns for run in runs),
+        to_input if has_inputs else None,
+        to_weights if both.parameters else None,
+        backward,
+    )
+
+
+@contextlib.contextmanager
+def _frozen(weights: Sequence[Tensor]) -> Iterator[None]:
+    try:
+        for weight in weights:
+            weight.requires_grad_(False)
+        yield
+    finally:
+        for weight in weights:
+            weight.requires_grad_(True)
+
+
+def _time_update(
+    weights: Sequence[Tensor], devices: Sequence[torch.device], repeats: _Repeats
+) -> int | None:
+    """Plain SGD, on copies, so that later layers with tied weights see the real values."""
+    pairs = [(weight.detach().clone(), weight.grad) for weight in weights]
+
+    def update() -> None:
+        for values, gradient in pairs:
+            if gradient is not None:
+                values.add_(gradient, alpha=-_LEARNING_RATE)
+
+    return repeats.median(clock.timed(update, devices)[1] for _ in repeats)

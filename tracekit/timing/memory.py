@@ -1,0 +1,38 @@
+"""The most memory that tensors take during one pass, the model's own included."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from tracekit.capture import torch_private
+from tracekit.capture.api import record
+from tracekit.store.sources import find_sources, read_source
+from tracekit.timing.passes import Pass
+from tracekit.timing.recording import scratch_run
+
+
+def peak_bytes(model: nn.Module, whole: Pass) -> int | None:
+    """Runs one more pass. None where the allocator cannot be watched."""
+    whole.drop_gradients()
+    if whole.devices[0].type == "cpu":
+        return _host_peak(model, whole)
+    if not hasattr(torch.get_device_module(whole.devices[0]), "max_memory_allocated"):
+        return None
+    for device in whole.devices:
+        torch.accelerator.reset_peak_memory_stats(device)
+    whole.run_untimed()
+    return sum(map(torch.accelerator.max_memory_allocated, whole.devices))
+
+
+def _host_peak(model: nn.Module, whole: Pass) -> int | None:
+    """Only the profiler sees the host's allocations; the process's size rarely shrinks."""
+    if torch_private.profiler_is_running():
+        return None
+    with scratch_run() as folder:
+        with record(whole=True, memory=True, output=folder):
+            whole.run_untimed()
+        (source,) = find_sources([folder])
+        memory = read_source(source)[0].memory
+    changes = memory.bytes[np.argsort(memory.time, kind="stable")]
+    own = sum(t.numel() * t.element_size() for t in (*model.parameters(), *model.buffers()))
+    return own + int(np.cumsum(changes).max(initial=0))

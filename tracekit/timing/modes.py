@@ -1,0 +1,85 @@
+"""The switches in torch that decide how a model runs, and the devices that it runs on."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from tracekit.errors import TracekitError, UsageError
+from tracekit.timing.example import Example, tensors_in
+
+BACKENDS = ("native", "vendor")
+
+
+@dataclass(frozen=True)
+class Modes:
+    """The grad, inference and autocast modes, which torch keeps for each thread."""
+
+    grad: bool
+    inference: bool
+    autocast: dict[str, torch.dtype | None]  # by the type of device; None when off
+    autocast_cache: bool
+
+    @classmethod
+    def current(cls, devices: Sequence[torch.device]) -> Modes:
+        kinds = filter(torch.amp.is_autocast_available, {"cpu", *(d.type for d in devices)})
+        return cls(
+            torch.is_grad_enabled(),
+            torch.is_inference_mode_enabled(),
+            {
+                kind: torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+                for kind in kinds
+            },
+            torch.is_autocast_cache_enabled(),
+        )
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(self.inference))
+            stack.enter_context(torch.set_grad_enabled(self.grad))
+            for kind, dtype in self.autocast.items():
+                if dtype is not None or torch.is_autocast_enabled(kind):
+                    stack.enter_context(
+                        torch.autocast(kind, dtype, dtype is not None, self.autocast_cache)
+                    )
+            yield
+
+
+def check_backend(backend: str | None) -> None:
+    if backend not in (None, *BACKENDS):
+        raise UsageError(
+            f"Unknown backend {backend!r}; choose native (torch's own kernels) "
+            "or vendor (cuDNN, MIOpen, oneDNN)."
+        )
+
+
+@contextlib.contextmanager
+def kernels_of(backend: str | None) -> Iterator[None]:
+    """With None, torch's switches stay as the caller set them."""
+    with contextlib.ExitStack() as undo:
+        if backend is not None:
+            for library in (torch.backends.cudnn, torch.backends.mkldnn):
+                undo.callback(setattr, library, "enabled", library.enabled)
+                library.enabled = backend == "vendor"  # type: ignore[attr-defined]
+        if backend == "native":  # or NNPACK would take over from oneDNN at larger batches
+            undo.enter_context(torch.backends.nnpack.flags(enabled=False))
+        yield
+
+
+def devices_of(model: nn.Module, examples: Sequence[Example]) -> list[torch.device]:
+    """The accelerators that hold the model or its inputs, or else the CPU."""
+    if not isinstance(model, nn.Module):
+        raise UsageError(
+            f"The model must be a torch.nn.Module, not {type(model).__name__}; "
+            "tracekit.measure takes a plain function."
+        )
+    tensors = [*model.parameters(), *model.buffers(), *tensors_in(list(examples))]
+    devices = [d for d in dict.fromkeys(t.device for t in tensors) if d.type != "cpu"]
+    if any(device.type == "meta" for device in devices):
+        raise TracekitError("Tensors on the meta device compute nothing; move them to a real one.")
+    return devices or [torch.device("cpu")]

@@ -1,0 +1,67 @@
+"""One timed forward and backward pass, of a whole model or of one layer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tracekit.analysis.timings import Iteration
+from tracekit.timing import clock
+from tracekit.timing.example import Example, tensors_in, with_tensors
+
+
+@dataclass
+class Pass:
+    """Copying inputs, dropping old gradients and seeding new ones are outside the clock."""
+
+    module: Callable[..., Any]
+    example: Example
+    parameters: Sequence[Tensor]
+    devices: Sequence[torch.device]
+    needs_gradient: Callable[[Tensor], bool]  # asked of each tensor in `example`
+
+    def run(self) -> Iteration:
+        inputs = self._prepare()
+        output, forward_ns = clock.timed(
+            lambda: self.module(*inputs.args, **inputs.kwargs), self.devices
+        )
+        backward = _backward_from(output)
+        return Iteration(forward_ns, clock.timed(backward, self.devices)[1] if backward else None)
+
+    def run_untimed(self, between: Callable[[], object] = lambda: None) -> None:
+        """Without synchronising, so that a recording shows the device running behind the host."""
+        inputs = self._prepare()
+        backward = _backward_from(self.module(*inputs.args, **inputs.kwargs))
+        between()
+        if backward:
+            backward()
+
+    def drop_gradients(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def _prepare(self) -> Example:
+        self.drop_gradients()
+        torch.clear_autocast_cache()  # a real step casts its updated weights again
+        return with_tensors(self.example, self._fresh)
+
+    def _fresh(self, tensor: Tensor) -> Tensor:
+        if not (torch.is_grad_enabled() and self.needs_gradient(tensor)):
+            return tensor.detach().clone()
+        leaf = tensor.clone() if tensor.is_inference() else tensor.detach()
+        return leaf.requires_grad_().clone()  # an in-place layer may not write to a leaf
+
+
+def _backward_from(output: Any) -> Callable[[], None] | None:
+    """The backward pass from every tensor in `output`, if any needs a gradient."""
+    roots = [tensor for tensor in tensors_in(output) if tensor.requires_grad]
+    if not (roots and torch.is_grad_enabled()):
+        return None
+    seeds = [torch.ones_like(root) for root in roots]
+    return lambda: torch.autograd.backward(roots, seeds)
+
+
+def differentiable(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()

@@ -1,0 +1,45 @@
+"""The run folders that `-o` asks for, and the short-lived ones behind other figures."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tracekit.capture import run_folder
+from tracekit.capture.api import profile, record
+from tracekit.capture.job import Job
+from tracekit.capture.schedule import Schedule
+from tracekit.capture.settings import Settings
+from tracekit.timing.passes import Pass
+
+Output = str | os.PathLike[str]
+
+_PASSES = Schedule(wait=0, warmup=1, active=5)
+
+
+def check(output: Output | None, *, force: bool) -> None:
+    """Refuse an output now, and not after the timing that comes before the recording."""
+    if output is not None:
+        job = Job("")
+        job.refresh()
+        run = run_folder.describe_run([], Settings(schedule=_PASSES))
+        run_folder.check(Path(output), run, force=force, may_join=job.world_size > 1)
+
+
+def record_passes(whole: Pass, output: Output, *, force: bool) -> None:
+    profile(whole.run_untimed, schedule=_PASSES, output=output, force=force)
+
+
+def every_thread(
+    output: Output | None, *, force: bool
+) -> contextlib.AbstractContextManager[object]:
+    if output is None:
+        return contextlib.nullcontext()
+    return record(whole=True, all_threads=True, output=output, force=force)
+
+
+@contextlib.contextmanager
+def scratch_run() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tracekit-") as folder:
+        yield Path(folder, "run")
