@@ -139,6 +139,13 @@ def test_a_batch_larger_than_free_memory_fails_before_it_is_touched(monkeypatch)
     assert torch.empty(1 << 28).numel()  # the limit has been lifted
 
 
+@pytest.mark.parametrize("name", ["bench", "throughput"])
+def test_a_run_is_saved_beside_the_result(name):
+    assert data_of(name, *SMALL, "-o", "run")["parameters"] == 15
+    operators = {op["name"] for op in data_of("costs", "run")["ops"]}
+    assert {"aten::linear", "aten::relu_"} <= operators
+
+
 def test_weights():
     torch.save({"weight": torch.ones(1, 4), "bias": torch.tensor([42.0])}, "weights.pt")
     result = run("bench", "nets.py:Echo", "--input", "4", "--weights", "weights.pt", *QUICK)

@@ -106,6 +106,42 @@ def test_launches_outside_any_operator_count(tmp_path):
     ]
 
 
+def test_a_gradient_sync_is_not_charged_to_the_layer_that_filled_the_bucket(tmp_path):
+    trace = Trace()
+    with trace.module("Linear_0"), trace.op("aten::mm", differentiable=True) as mm:
+        trace.kernel("gemm", 10)
+    with trace.node(mm):
+        trace.kernel("gemm", 20)
+    with trace.accumulate():
+        trace.kernel("add", 3)
+        trace.kernel("ncclDevKernel_AllReduce", 500)
+    model = costs_of(trace, tmp_path)
+    assert rows(model)[-1] == ("ncclDevKernel_AllReduce", None, "backward", 500)
+    assert model.stages(1)[0].time_ns == 33 * US
+
+
+def test_work_without_a_launch_is_reported_and_alone_is_refused(tmp_path):
+    trace = Trace()
+    trace.work("kernel", "earlier", 30, correlation=999)
+    with pytest.raises(TracekitError, match="what launched its kernels"):
+        costs_of(trace, tmp_path)
+    trace.kernel("gemm", 10)
+    data = costs_of(trace, tmp_path).to_dict()
+    assert data["total_ns"] == 10 * US
+    assert [warning["code"] for warning in data["warnings"]] == ["no_launch"]
+
+
+def test_one_rank_of_several(tmp_path):
+    for rank in (0, 1):
+        trace = training([10 + rank])
+        trace.header["distributedInfo"] = {"rank": rank, "world_size": 2}
+        trace.write(tmp_path / f"{rank}.json")
+    run = load(tmp_path)
+    assert (run.costs().total_ns, run.costs(rank=1).total_ns) == (88 * US, 89 * US)
+    with pytest.raises(TracekitError, match="no rank 2; choose 0, 1"):
+        run.costs(rank=2)
+
+
 def test_an_operator_that_calls_modules_gives_way_to_theirs(tmp_path):
     trace = Trace()
     with trace.module("Net_0"), trace.op("CheckpointFunction"), trace.module("Block_0"):

@@ -89,6 +89,7 @@ def test_checkpointed_layers_count_once(fake, reentrant):
     assert table(layers_of(model, torch.ones(1)))["Calls.block.0"] == (100, 20, 3, 23, 0)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_leaves_that_have_children_or_several_inputs_and_outputs():
     def forward(model, x):
         x, _ = model.lstm(model.scripted(model.normed(x)))

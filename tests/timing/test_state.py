@@ -22,6 +22,7 @@ class Restless(nn.Module):
         self.frozen = nn.BatchNorm1d(4).eval().requires_grad_(False)
         self.dropout = nn.Dropout()
         self.register_buffer("cache", torch.zeros(1))
+        self.register_buffer("unset", torch.tensor([torch.nan]).expand(3))
         self.cached = 1
         self.fails = False
 
@@ -41,7 +42,7 @@ def state(model):
 
     return {
         "weights": [tensor(p) for p in model.parameters()],
-        "buffers": [b.tolist() for b in model.buffers()],
+        "buffers": [repr(b) for b in model.buffers()],
         "gradients": [tensor(p.grad) for p in model.parameters()],
         "modes": [m.training for m in model.modules()],
         "hooks": [len(m._forward_hooks) + len(m._forward_pre_hooks) for m in model.modules()],

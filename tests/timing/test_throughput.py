@@ -75,6 +75,7 @@ def test_the_callers_modes_reach_the_workers(mode, expected):
     assert seen == {expected}
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(
     "convert",
     [
@@ -87,6 +88,12 @@ def test_torchscript(convert):
     result = throughput(convert(nn.Linear(2, 2)), torch.ones(1, 2), threads=2, iterations=6)
     assert result.iterations == 6
     assert result.setup.model == "Linear"
+
+
+def test_an_exported_model_whose_mode_is_fixed():
+    x = torch.ones(1, 2)
+    model = torch.export.export(nn.Linear(2, 2), (x,)).module()
+    assert throughput(model, x, iterations=2).iterations == 2
 
 
 @pytest.mark.parametrize("failing_call", [0, 20])

@@ -12,14 +12,16 @@ import numpy as np
 
 from tracekit.analysis.arrays import follow, sum_by, take
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.doubts import doubts_about
 from tracekit.analysis.ledger import Ledger
+from tracekit.analysis.missing_kernels import missing_kernels
 from tracekit.analysis.module_tree import ModuleTree
 from tracekit.analysis.nesting import with_descendants
+from tracekit.analysis.owners import Reason
 from tracekit.analysis.phases import Phase
 from tracekit.analysis.roles import NODE_PREFIX
-from tracekit.errors import TraceWarning
+from tracekit.errors import TracekitError, TraceWarning
 from tracekit.events import NONE, Events, Ints
+from tracekit.units import duration, percent
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ _Step = dict[_Key, _Call]  # in program order
 def cost_model(events: Events) -> CostModel:
     ledger = Ledger(Attribution(events))
     attribution, tree = ledger.attribution, ledger.attribution.tree
+    left_out = _unlaunched(ledger)
     steps = _steps(ledger)
     programs = Counter(tuple(step) for step in steps)
     program = max(programs, key=lambda keys: (programs[keys], len(keys)))
@@ -96,33 +99,34 @@ def cost_model(events: Events) -> CostModel:
         ops=ops,
         tree=tree,
         called=_called(attribution),
-        warnings=[*events.warnings, *doubts_about(ledger), *_unlike(steps, program)],
+        warnings=[*events.warnings, *missing_kernels(ledger), *left_out, *_unlike(steps, program)],
     )
 
 
 def _steps(ledger: Ledger) -> list[_Step]:
     attribution, events = ledger.attribution, ledger.events
-    rows, names, device_ns = _outermost(ledger)
-    order = np.argsort(events.start[rows], kind="stable")
-    rows, names, device_ns = rows[order], names[order], device_ns[order]
-    place = attribution.place(rows)
+    rows, named_after, placed_by, device_ns = _outermost(ledger)
+    place = attribution.place(placed_by)
     step = place.step if len(attribution.steps) else np.zeros(len(rows), dtype=np.int64)
-    columns = [step, names, place.module, place.phase]
+    columns = [step, events.name[named_after], place.module, place.phase]
     columns += [events.start[rows], events.duration[rows], device_ns]
+    order = np.argsort(events.start[rows], kind="stable")
+    table = np.column_stack(columns)[order[step[order] >= 0]]
 
     steps: list[_Step] = [{} for _ in range(max(len(attribution.steps), 1))]
     seen: Counter[tuple[int, ...]] = Counter()
-    for index, name, module, phase, *times in np.column_stack(columns)[step >= 0].tolist():
+    for index, name, module, phase, *times in table.tolist():
         seen[index, name, module, phase] += 1
         steps[index][_Key(name, module, phase, seen[index, name, module, phase])] = _Call(*times)
     return steps
 
 
-def _outermost(ledger: Ledger) -> tuple[Ints, Ints, Ints]:
-    """The row, name and device time of each outermost operator.
+def _outermost(ledger: Ledger) -> tuple[Ints, Ints, Ints, Ints]:
+    """For each outermost operator: its row, the rows that name and place it, and its device time.
 
     One that calls modules, as a checkpoint does, gives way to those inside it. A launch outside
-    any operator, as of a Triton kernel or a graph, counts as one.
+    any operator, as of a Triton kernel or a graph, counts as one. So does a gradient sync, which
+    is no cost of the parameter that happened to fill its bucket.
     """
     attribution, events, work = ledger.attribution, ledger.events, ledger.work
     nest, calls = attribution.op_nest, attribution.owners.row[attribution.owners.is_call]
@@ -132,19 +136,24 @@ def _outermost(ledger: Ledger) -> tuple[Ints, Ints, Ints]:
     parent = np.where(np.append(gives_way, True)[nest.parent], NONE, nest.parent)
     is_outermost = (parent == NONE) & ~gives_way
     top = take(np.where(gives_way, NONE, follow(parent)), work.op)
+    top[work.place.reason == Reason.GRADIENT_SYNC] = NONE
     ops = attribution.ops[is_outermost]
 
     loose = (top == NONE) & (work.launch >= 0)
     launches, first, launch_of, kernels = np.unique(
         work.launch[loose], return_index=True, return_inverse=True, return_counts=True
     )
-    named_after = np.where(kernels == 1, work.row[loose][first], launches)
+    first_work = work.row[loose][first]
     device_ns = [
         sum_by(top, ledger.work_ns, len(nest))[is_outermost],
         sum_by(launch_of, ledger.work_ns[loose], len(launches)),
     ]
-    names = events.name[np.concatenate([ops, named_after])]
-    return np.concatenate([ops, launches]), names, np.concatenate(device_ns)
+    return (
+        np.concatenate([ops, launches]),
+        np.concatenate([ops, np.where(kernels == 1, first_work, launches)]),
+        np.concatenate([ops, first_work]),
+        np.concatenate(device_ns),
+    )
 
 
 def _total(step: _Step, on_device: bool) -> int:
@@ -160,6 +169,22 @@ def _called(attribution: Attribution) -> list[str]:
     calls = np.flatnonzero(owners.is_call & (attribution.phases.of_owner != Phase.DATA))
     modules = owners.module[calls[np.argsort(owners.nest.start[calls], kind="stable")]]
     return [attribution.tree.modules[module].path for module in dict.fromkeys(modules.tolist())]
+
+
+def _unlaunched(ledger: Ledger) -> list[TraceWarning]:
+    lost, total = int(ledger.work_ns[ledger.work.launch < 0].sum()), int(ledger.work_ns.sum())
+    if not lost:
+        return []
+    if lost == total:
+        raise TracekitError(
+            f"{ledger.events.source} does not show what launched its kernels, so it has no "
+            "operator costs; record the CPU too, as `tracekit record` does."
+        )
+    message = (
+        f"{duration(lost)} of device work ({percent(lost / total)}) has no launch in the trace, "
+        "and is left out."
+    )
+    return [TraceWarning("no_launch", message)]
 
 
 def _unlike(steps: Sequence[_Step], program: Sequence[_Key]) -> list[TraceWarning]:

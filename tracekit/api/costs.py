@@ -5,7 +5,7 @@ from typing import Any
 
 from tracekit.analysis.costs import CostModel, Op, cost_model
 from tracekit.analysis.stages import Stage, find_stages
-from tracekit.errors import TracekitError
+from tracekit.errors import TracekitError, TraceWarning
 from tracekit.render import costs as render
 from tracekit.render.document import WIDTH, to_markdown, to_text
 from tracekit.store.options import ReadOptions
@@ -26,6 +26,10 @@ class Costs:
     @property
     def ops(self) -> list[Op]:
         return list(self._model.ops)
+
+    @property
+    def warnings(self) -> list[TraceWarning]:
+        return list(self._model.warnings)
 
     def __getitem__(self, index: int) -> Op:
         return self._model.ops[index]

@@ -74,7 +74,7 @@ def _throughput(result: ThroughputTimings) -> dict[str, Any]:
 
 def _flat(data: dict[str, Any]) -> dict[str, Any]:
     """The single values, with `latency_ns.p50` as `latency_p50_ns`."""
-    row = {}
+    row: dict[str, Any] = {}
     for key, value in data.items():
         if key.endswith("_ns") and key != "total_ns":
             row |= {f"{key[:-3]}_{name}_ns": time for name, time in (value or {}).items()}

@@ -1,5 +1,6 @@
 """`bench` and `throughput` for people."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -45,6 +46,8 @@ def document(results: Sequence[Result]) -> Document:
         sections += _statistics(measured[0])
     else:
         sections.append([_comparison(measured, varying)])
+        if isinstance(measured[0], BenchTimings):
+            sections.append([line("Times are medians; stdev and p95 are those of the step.")])
     warnings = []
     for result, label in zip(measured, labels, strict=True):
         if isinstance(result, BenchTimings) and result.layers:
@@ -72,7 +75,7 @@ def _heading(result: _Measured, varying: Sequence[str]) -> list[Line]:
     facts = [f"{key} {value}" for key, value in _settings(result).items() if key not in varying]
     facts += ["compiled"] * setup.compile
     if setup.device == "cpu":
-        facts.append(units.counted(setup.cpu_threads, "CPU thread") + " an operator")
+        facts.append(f"intra-op threads {setup.cpu_threads}")
     if isinstance(result, BenchTimings):
         count = units.counted(len(result.iterations), "iteration")
         work = f"{'inference' if result.inference else 'training'}, {count} after {setup.warmup}"
@@ -152,11 +155,17 @@ def _layers(result: BenchTimings, label: str) -> list[Section]:
         table.rows.append([name, kind, *map(units.duration, times[:shown]), Styled(share, "cyan")])
 
     costs = [layer.forward_ns + (layer.backward_ns or 0) for layer in result.layers]
+    above: list[str] = []
     for layer, cost in zip(result.layers, costs, strict=True):
-        name = layer.path.partition(".")[2] or layer.path  # the heading names the root
+        # Whole paths would not fit. The heading names the root, and an index stays with its list.
+        *parents, name = re.split(r"\.(?!\d+(?:\.|$))", layer.path.split(".", 1)[-1])
+        for depth, parent in enumerate(parents):
+            if parents[: depth + 1] != above[: depth + 1]:
+                table.rows.append(["  " * depth + parent, *[""] * (len(table.columns) - 1)])
+        above = parents
         times = [getattr(layer, column) for column in LAYER_COLUMNS]
         kind = layer.type + f" ×{layer.calls}" * (layer.calls > 1)
-        add(name, kind, times, bar(cost / (max(costs) or 1), 8))
+        add("  " * len(parents) + name, kind, times, bar(cost / (max(costs) or 1), 8))
     backward = result.backward_ns.p50 if result.backward_ns else None
     add(Styled("sum of layers", "bold"), "", list(result.layers_sum.values()))
     add(Styled("whole model", "bold"), "", [result.forward_ns.p50, None, None, backward, None])

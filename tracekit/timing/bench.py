@@ -16,7 +16,7 @@ from tracekit.timing import clock, recording
 from tracekit.timing.example import examples_of
 from tracekit.timing.layers import time_layers
 from tracekit.timing.memory import peak_bytes
-from tracekit.timing.modes import check_backend, devices_of, kernels_of
+from tracekit.timing.modes import check_backend, devices_of, kernels_of, set_training
 from tracekit.timing.passes import Pass, differentiable
 from tracekit.timing.setup import describe
 from tracekit.timing.state import preserved
@@ -57,9 +57,7 @@ def bench(
         torch.inference_mode(inference),
         torch.set_grad_enabled(not inference),
     ):
-        # A model that is already training may have parts in eval mode on purpose.
-        if inference or not getattr(model, "training", True):
-            model.train(not inference)
+        set_training(model, not inference)
         runner = torch.compile(model) if compile else model
         whole = Pass(runner, example, list(model.parameters()), devices, differentiable)
         for _ in range(warmup):

@@ -1,8 +1,9 @@
 """The timing core: every duration in this package is read here."""
 
+import contextlib
 import gc
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
@@ -23,14 +24,20 @@ def synchronize(devices: Sequence[torch.device]) -> None:
 def timed(work: Callable[[], T], devices: Sequence[torch.device]) -> tuple[T, int]:
     """The result of `work`, and the nanoseconds until the devices had finished it."""
     # A full collection takes tens of milliseconds once torch is loaded, whatever the model.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         synchronize(devices)
         start = now()
         result = work()
         synchronize(devices)
         return result, now() - start
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
     finally:
         if collecting:
             gc.enable()

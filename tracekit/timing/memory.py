@@ -7,13 +7,14 @@ from torch import nn
 from tracekit.capture import torch_private
 from tracekit.capture.api import record
 from tracekit.store.sources import find_sources, read_source
+from tracekit.timing.clock import collector_paused
 from tracekit.timing.passes import Pass
 from tracekit.timing.recording import scratch_run
 
 
 def peak_bytes(model: nn.Module, whole: Pass) -> int | None:
     """Runs one more pass. None where the allocator cannot be watched."""
-    whole.drop_gradients()
+    whole.reset()
     if whole.devices[0].type == "cpu":
         return _host_peak(model, whole)
     if not hasattr(torch.get_device_module(whole.devices[0]), "max_memory_allocated"):
@@ -29,7 +30,8 @@ def _host_peak(model: nn.Module, whole: Pass) -> int | None:
     if torch_private.profiler_is_running():
         return None
     with scratch_run() as folder:
-        with record(whole=True, memory=True, output=folder):
+        # Releasing what was allocated before the recording would upset the count.
+        with collector_paused(), record(whole=True, memory=True, output=folder):
             whole.run_untimed()
         (source,) = find_sources([folder])
         memory = read_source(source)[0].memory

@@ -50,6 +50,13 @@ class Modes:
             yield
 
 
+def set_training(model: nn.Module, training: bool) -> None:
+    """A model that is training already may have parts in eval mode on purpose, and keeps them."""
+    if not (training and getattr(model, "training", True)):
+        with contextlib.suppress(NotImplementedError):  # an exported model's mode is fixed
+            model.train(training)
+
+
 def check_backend(backend: str | None) -> None:
     if backend not in (None, *BACKENDS):
         raise UsageError(

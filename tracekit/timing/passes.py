@@ -38,13 +38,14 @@ class Pass:
         if backward:
             backward()
 
-    def drop_gradients(self) -> None:
+    def reset(self) -> None:
+        """Drop what the last pass left."""
         for parameter in self.parameters:
             parameter.grad = None
+        torch.clear_autocast_cache()  # a real step casts its updated weights again
 
     def _prepare(self) -> Example:
-        self.drop_gradients()
-        torch.clear_autocast_cache()  # a real step casts its updated weights again
+        self.reset()
         return with_tensors(self.example, self._fresh)
 
     def _fresh(self, tensor: Tensor) -> Tensor:

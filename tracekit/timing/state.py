@@ -38,7 +38,12 @@ def holds(tensor: Tensor, values: Tensor) -> bool:
     """Whether `tensor` is known to equal `values`."""
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
         return False
-    return torch.equal(tensor.detach().to(values.device), values)
+    now = tensor.detach().to(values.device)
+    if torch.equal(now, values):
+        return True
+    if not (now.is_floating_point() and now.shape == values.shape):
+        return False
+    return bool(((now == values) | (now.isnan() & values.isnan())).all())
 
 
 class _Snapshot:
@@ -63,10 +68,10 @@ class _Snapshot:
         elif isinstance(value, torch.Generator):
             self.undo.callback(value.set_state, value.get_state())
         elif isinstance(value, dict):
-            self.undo.callback(_refill, value, dict(value))
+            self.undo.callback(_refill_dict, value, dict(value))
             self._add_all(value.values())
         elif isinstance(value, list):
-            self.undo.callback(value.__setitem__, slice(None), list(value))
+            self.undo.callback(_refill_list, value, list(value))
             self._add_all(value)
         elif isinstance(value, tuple):
             self._add_all(value)
@@ -97,8 +102,18 @@ class _Snapshot:
             tensor.grad = tensor.grad.clone()  # backward adds to it in place
 
 
-def _refill(mapping: dict[Any, Any], items: dict[Any, Any]) -> None:
-    if list(map(id, mapping.values())) != list(map(id, items.values())):
+def _differ(now: Iterable[object], before: Iterable[object]) -> bool:
+    """What has not changed is not written to, since some containers are immutable."""
+    return list(map(id, now)) != list(map(id, before))
+
+
+def _refill_list(sequence: list[Any], items: list[Any]) -> None:
+    if _differ(sequence, items):
+        sequence[:] = items
+
+
+def _refill_dict(mapping: dict[Any, Any], items: dict[Any, Any]) -> None:
+    if _differ(mapping.values(), items.values()):
         mapping.clear()
         for key, item in items.items():
             mapping[key] = item

@@ -17,7 +17,7 @@ from tracekit.api.timings import Throughput
 from tracekit.errors import TraceWarning, UsageError
 from tracekit.timing import clock, recording
 from tracekit.timing.example import Example, cloned, examples_of, tensors_in, with_tensors
-from tracekit.timing.modes import Modes, check_backend, devices_of, kernels_of
+from tracekit.timing.modes import Modes, check_backend, devices_of, kernels_of, set_training
 from tracekit.timing.setup import describe
 from tracekit.timing.state import holds, preserved
 
@@ -52,7 +52,7 @@ def throughput(
     devices = devices_of(model, pool)
     recording.check(output, force=force)
     with preserved([model], devices), kernels_of(backend):
-        model.eval()
+        set_training(model, False)
         runner = torch.compile(model) if compile else model
         with _Workers(runner, threads, devices) as workers:
             read_only = _warm_up(workers, pool, warmup)
