@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from tracekit_cli.output import emit, screen, status
-from tracekit_cli.report import save_exports
 
 if TYPE_CHECKING:
     from tracekit.render.timing_data import Result
@@ -68,6 +67,8 @@ def finish(results: Sequence["Result"], output_format: Format, run: Path | None)
     else:
         emit(to_text(timing_text.document(results), **screen()))
     if run:
+        from tracekit_cli.report import save_exports
+
         save_exports(run, None)
     if any(isinstance(result, Failure) for result in results):
         raise typer.Exit(1)
