@@ -9,23 +9,51 @@ from tracekit.errors import TracekitError, UsageError
 from tracekit.version import __version__
 
 if TYPE_CHECKING:
+    from tracekit.api.costs import Costs
     from tracekit.api.run import Run, load
     from tracekit.api.summary import Summary
+    from tracekit.api.timings import Bench, Throughput
+    from tracekit.capture.api import profile, record
+    from tracekit.capture.schedule import Schedule
+    from tracekit.timing.bench import bench
+    from tracekit.timing.example import Example
+    from tracekit.timing.measure import measure
+    from tracekit.timing.throughput import throughput
 
 __all__ = [
+    "Bench",
+    "Costs",
+    "Example",
     "Run",
+    "Schedule",
     "Summary",
+    "Throughput",
     "TracekitError",
     "UsageError",
     "__version__",
+    "bench",
     "load",
+    "measure",
+    "profile",
+    "record",
+    "throughput",
 ]
 
 # Loaded on first use, so that importing tracekit costs neither torch nor NumPy.
 _HOMES = {
+    "Bench": "api.timings",
+    "Costs": "api.costs",
+    "Example": "timing.example",
     "Run": "api.run",
+    "Schedule": "capture.schedule",
     "Summary": "api.summary",
+    "Throughput": "api.timings",
+    "bench": "timing.bench",
     "load": "api.run",
+    "measure": "timing.measure",
+    "profile": "capture.api",
+    "record": "capture.api",
+    "throughput": "timing.throughput",
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name as valid

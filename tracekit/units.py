@@ -36,6 +36,8 @@ def quantity(value: float | None, unit: str = "") -> str:
 def percent(fraction: float | None) -> str:
     if fraction is None:
         return UNKNOWN
+    if 0 < fraction < 0.0005:
+        return "<0.1%"
     return f"{fraction:.0%}" if abs(fraction) >= 0.0995 or not fraction else f"{fraction:.1%}"
 
 

@@ -1,19 +1,20 @@
 """Gathers the subcommands, and turns errors into one sentence and an exit status."""
 
+import importlib
 import io
 import sys
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from tracekit import TracekitError, UsageError, __version__
 from tracekit_cli.output import emit, status
-from tracekit_cli.summary import summary
 
-# Each command imports what it needs when it runs, so that `--help` answers at once.
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (summary,):
-    app.command()(command)
+# Each is a function in a file of its name, and imports what is slow to load only when it runs.
+COMMANDS = ("record", "summary", "view", "export", "diff", "bench", "throughput", "costs", "doctor")
+# Everything after the script is the script's.
+_SETTINGS = {"record": {"allow_interspersed_args": False}}
 
 
 def _show_version(wanted: bool) -> None:
@@ -22,7 +23,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def _tracekit(
     version: Annotated[
         bool,
@@ -35,11 +35,22 @@ def _tracekit(
     """
 
 
+def build_app(commands: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(context_settings={"help_option_names": ["-h", "--help"]})(_tracekit)
+    for name in commands:
+        function = getattr(importlib.import_module(f"tracekit_cli.{name}"), name)
+        app.command(context_settings=_SETTINGS.get(name))(function)
+    return app
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    # Building the commands that will not run is a noticeable part of a short run.
+    named = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
-        app(prog_name="tracekit")
+        build_app(named or COMMANDS)(prog_name="tracekit")
     except TracekitError as error:
         status(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

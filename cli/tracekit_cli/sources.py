@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tracekit_cli.output import status
+from tracekit_cli.reading import read_options
 
 if TYPE_CHECKING:
     from tracekit import Run
@@ -23,12 +24,11 @@ Sources = Annotated[
 ]
 
 
-def open_run(sources: list[Path] | None) -> Run:
+def open_run(sources: list[Path] | None, *, strict: bool = False) -> Run:
     from tracekit.api.run import Run
-    from tracekit.store.options import ReadOptions
     from tracekit.store.run_folder import latest_run
 
     if not sources:
         sources = [latest_run()]
         status(f"Reading the latest run, {sources[0]}")
-    return Run(sources, ReadOptions())
+    return Run(sources, read_options(strict=strict))

@@ -7,6 +7,7 @@ import typer
 from tracekit.files import check_output
 from tracekit.render.selection import By, Sort
 from tracekit_cli.output import Force, OutputFile, emit, screen, status
+from tracekit_cli.reading import Strict
 from tracekit_cli.sources import Sources, open_run
 
 Format = Literal["text", "json", "csv", "markdown"]
@@ -29,13 +30,16 @@ def summary(
     output_format: Annotated[Format, typer.Option("--format", help="How to write it.")] = "text",
     output: OutputFile = None,
     force: Force = False,
+    strict: Strict = False,
 ) -> None:
     """Show where the time went, in a run or in anyone's Kineto trace."""
     from tracekit.render.data import to_json
 
     if output:
         check_output(output, force=force)
-    result = open_run(sources).summary(by=by, sort=sort, top=top, depth=depth, focus=focus)
+    result = open_run(sources, strict=strict).summary(
+        by=by, sort=sort, top=top, depth=depth, focus=focus
+    )
     if output_format == "json" and (sort, top, depth, focus) != (None,) * 4:
         status("JSON holds every row; --sort, --top, --depth and --focus shape the other formats.")
     formats = {

@@ -10,7 +10,7 @@ from tracekit.analysis.nesting import Nest
 from tracekit.analysis.owners import Owners, Part
 from tracekit.analysis.roles import Role
 from tracekit.analysis.steps import Steps
-from tracekit.events import NONE, Events, Ints
+from tracekit.events import NONE, Events, Ints, Kind
 
 
 class Phase(enum.IntEnum):
@@ -84,23 +84,24 @@ def _loose_forward(
 ) -> _Marks:
     """Operators outside any module that backward differentiates, such as a loss function's.
 
-    Each reaches back to the forward work before it, which joins up a trace that has no modules.
+    Each reaches back to the one before, which joins up a trace that has no modules, unless a step
+    or a range has ended between them: that marks something else.
     """
     ops = owners.forward_op[owners.forward_op >= 0]
     ops = ops[owners.nest.at(events.track[ops], events.start[ops]) == NONE]
     if len(ops):
         outer = Nest.of(events, outer_ops).at(events.track[ops], events.start[ops])
         ops = distinct(np.where(outer >= 0, outer_ops[outer], ops))
-    loose = track, start, end, phase = _marks(
-        events.track[ops], events.start[ops], events.end(ops), Phase.FORWARD
-    )
-    if not len(ops):
-        return loose
-    all_tracks, _, all_ends, all_phases = _join([others, loose])
-    before = latest_match(all_tracks, all_ends, track, start)
-    reach = take(all_ends, before)
-    joins = (take(all_phases, before) == Phase.FORWARD) & (steps.at(reach) == steps.at(start))
-    return track, np.where(joins, reach, start), end, phase
+    track, start, end = events.track[ops], events.start[ops], events.end(ops)
+    if len(ops):
+        ranges = np.flatnonzero(events.of_kind(Kind.ANNOTATION))
+        tracks = np.concatenate([track, others[0], events.track[ranges]])
+        ends = np.concatenate([end, others[2], events.end(ranges)])
+        before = latest_match(tracks, ends, track, start)
+        reach = take(ends, before)
+        joins = (before >= 0) & (before < len(ops)) & (steps.at(reach) == steps.at(start))
+        start = np.where(joins, reach, start)
+    return _marks(track, start, end, Phase.FORWARD)
 
 
 def _backward_passes(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from tracekit.analysis.diff.series import Series
 from tracekit.analysis.module_tree import ModuleTree
 from tracekit.analysis.tallies import KernelRow, OpRow, RangeRow, Tallies
 from tracekit.errors import TraceWarning
@@ -124,6 +125,7 @@ class RankResult:
     stepped: RankSummary  # without what no step launched; figures "a step" divide this one
     tree: ModuleTree  # in the order of `summary.modules`
     tallies: Tallies  # for the operators and kernels of chosen modules
+    series: Series  # for comparing runs
     warnings: list[TraceWarning]
     findings: list[Finding] = field(default_factory=list)
 

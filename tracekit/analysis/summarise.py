@@ -8,8 +8,9 @@ from tracekit.analysis.arrays import sum_by
 from tracekit.analysis.attribution import Attribution, Places
 from tracekit.analysis.conditions import conditions_of
 from tracekit.analysis.device import device_totals, idle_times
-from tracekit.analysis.doubts import doubts_about
+from tracekit.analysis.diff.series import series_of
 from tracekit.analysis.ledger import Ledger
+from tracekit.analysis.missing_kernels import missing_kernels
 from tracekit.analysis.phases import Phase
 from tracekit.analysis.results import RankResult, RankSummary, StepRow
 from tracekit.analysis.tables import Tables, named_times
@@ -22,8 +23,10 @@ def summarise(events: Events) -> RankResult:
     steps, tallies = _step_rows(ledger), Tallies(ledger)
     summary = _rank_summary(ledger, tallies, steps, steps_only=False)
     stepped = _rank_summary(ledger, tallies, steps, steps_only=True) if steps else summary
-    warnings = [*events.warnings, *doubts_about(ledger)]
-    return RankResult(summary, stepped, ledger.attribution.tree, tallies, warnings)
+    warnings = [*events.warnings, *missing_kernels(ledger)]
+    return RankResult(
+        summary, stepped, ledger.attribution.tree, tallies, series_of(ledger), warnings
+    )
 
 
 def _rank_summary(

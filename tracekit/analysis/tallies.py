@@ -1,6 +1,6 @@
 """Adds operators, kernels and ranges up by name, for the whole trace or for chosen modules."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -32,6 +32,17 @@ class RangeRow(Struct):
     device_ns: int
 
 
+class Cells(NamedTuple):
+    """Self times for pairs of a name and a module (or NONE), in no order. A pair may recur."""
+
+    names: list[str]
+    name: Ints
+    module: Ints
+    calls: Ints
+    cpu_ns: Ints
+    device_ns: Ints
+
+
 class _Tally:
     """Counts and sums for each name, module and whether a step holds it."""
 
@@ -56,6 +67,15 @@ class _Tally:
         used = np.flatnonzero(sums[0])
         names = [self._names[index] for index in used]
         return list(zip(names, *(each[used].tolist() for each in sums), strict=True))
+
+    def cells(self, steps_only: bool, cpu: int | None, device: int) -> Cells:
+        """`cpu` and `device` say which of the values those are."""
+        kept = self._in_step | (not steps_only)
+        calls, *values = (each[kept] for each in self._sums)
+        cpu_ns = np.zeros_like(calls) if cpu is None else values[cpu]
+        return Cells(
+            self._names, self._name[kept], self._module[kept], calls, cpu_ns, values[device]
+        )
 
 
 class Tallies:
@@ -82,6 +102,12 @@ class Tallies:
     def kernels(self, *, steps_only: bool, modules: Mask | None = None) -> list[KernelRow]:
         rows = [KernelRow(*row) for row in self._kernels.rows(steps_only, modules)]
         return sorted(rows, key=lambda kernel: (-kernel.device_ns, kernel.name))
+
+    def op_cells(self, *, steps_only: bool) -> Cells:
+        return self._ops.cells(steps_only, cpu=1, device=3)
+
+    def kernel_cells(self, *, steps_only: bool) -> Cells:
+        return self._kernels.cells(steps_only, cpu=None, device=0)
 
     def ranges(self, *, steps_only: bool) -> list[RangeRow]:
         rows = [

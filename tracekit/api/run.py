@@ -7,6 +7,7 @@ from pathlib import Path
 from tracekit.analysis.combine import combine
 from tracekit.analysis.results import Results
 from tracekit.analysis.summarise import summarise
+from tracekit.api.costs import Costs, read_costs
 from tracekit.api.summary import Summary
 from tracekit.render.selection import By, Selection, Sort
 from tracekit.store.options import ReadOptions
@@ -39,6 +40,10 @@ class Run:
         """The arguments choose the table that is shown, as the flags of `tracekit summary` do."""
         selection = Selection(by, sort, top, depth, focus)
         return Summary(self._results, selection)
+
+    def costs(self, *, rank: int | None = None) -> Costs:
+        """The cost of each operator of a step, on one rank: by default the first."""
+        return read_costs(self._sources, self._options, rank)
 
     @cached_property
     def _results(self) -> Results:

@@ -118,8 +118,9 @@ def _grid(table: Table, width: int) -> list[list[Styled]]:
     rows += [[_safe(cell) for cell in row] for row in table.rows]
     widths = [max(cell_len(row[i].text) for row in rows) for i in range(len(table.columns))]
     excess = sum(widths) + len(_GAP) * (len(widths) - 1) - width
+    # The first column says what the row is, so it gives way last.
     text_columns = [i for i, column in enumerate(table.columns) if not column.numeric]
-    for i in sorted(text_columns, key=lambda i: -widths[i]):
+    for i in sorted(text_columns, key=lambda i: (i == 0, -widths[i])):
         cut = max(0, min(excess, widths[i] - _NARROWEST_COLUMN))
         widths[i] -= cut
         excess -= cut

@@ -5,7 +5,7 @@ from typing import Any
 
 from tracekit.analysis.results import RankResult, RankSummary
 from tracekit.render.document import Cell, Column, Line, Table, line
-from tracekit.render.kernel_names import short_kernel_name
+from tracekit.render.kernel_names import short_kernel_names
 from tracekit.render.module_table import Figures, more_rows
 from tracekit.render.picking import pick_rows
 from tracekit.render.scale import SHARE_COLUMNS, Scale
@@ -68,7 +68,7 @@ def _ops(rows: list[Any], scale: Scale, summary: RankSummary) -> Table:
 
 
 def _kernels(rows: list[Any], scale: Scale, summary: RankSummary) -> Table:
-    return _named("kernel", rows, scale, {"device": "device_ns"}, "device_ns", short_kernel_name)
+    return _named("kernel", rows, scale, {"device": "device_ns"}, "device_ns", short_kernel_names)
 
 
 def _ranges(rows: list[Any], scale: Scale, summary: RankSummary) -> Table:
@@ -82,16 +82,16 @@ def _named(
     scale: Scale,
     fields: dict[str, str],
     shared: str,
-    shorten: Callable[[str], str] = str,
+    shorten: Callable[[list[str]], list[str]] = list,
 ) -> Table:
     cells: list[Sequence[Cell]] = [
         [
-            shorten(row.name),
+            name,
             scale.calls(row.calls),
             *(scale.time(getattr(row, field)) for field in fields.values()),
             *scale.share(getattr(row, shared)),
         ]
-        for row in rows
+        for row, name in zip(rows, shorten([row.name for row in rows]), strict=True)
     ]
     return _table(first, ["calls", *fields], cells)
 

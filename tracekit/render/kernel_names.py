@@ -1,7 +1,9 @@
 """Shortens kernel names for people. JSON and CSV keep them whole."""
 
 import re
+from collections import Counter
 
+_COMPARISON = re.compile(r"(?<=\))[<>]=?(?=\(+\d)")
 _MANGLED_PART = re.compile(r"(\d+)")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _WRAPPER = re.compile(
@@ -18,13 +20,25 @@ _PLUMBING = re.compile(
 )
 
 
+def short_kernel_names(names: list[str]) -> list[str]:
+    """Variants of one template would come out alike, so the later ones are numbered."""
+    seen: Counter[str] = Counter()
+    short = []
+    for name in map(short_kernel_name, names):
+        seen[name] += 1
+        short.append(name if seen[name] == 1 else f"{name} (variant {seen[name]})")
+    return short
+
+
 def short_kernel_name(name: str) -> str:
     """The function's own name; for a generic wrapper, also the operation that it wraps."""
     if name.startswith("_Z"):
         return _mangled_function(name) or name
+    if "::" not in name and "<" not in name and not name.startswith("void "):
+        return name.partition("(")[0] if _IDENTIFIER.fullmatch(name.partition("(")[0]) else name
     name = name.replace("(anonymous namespace)::", "")
     outside, inside, depth = "", "", 0
-    for piece in re.split(r"([<>])(?!\(+\d)", name):
+    for piece in re.split("([<>])", _COMPARISON.sub("", name)):
         if piece in ("<", ">"):
             depth += 1 if piece == "<" else -1
             inside += " "
@@ -32,8 +46,6 @@ def short_kernel_name(name: str) -> str:
             inside += piece
         else:
             outside += piece
-    if outside == name and "::" not in name and " (" in name:
-        return name
     words = outside.partition("(")[0].split()
     function = words[-1].rpartition("::")[2] if words else ""
     if _WRAPPER.fullmatch(function):

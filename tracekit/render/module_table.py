@@ -15,7 +15,7 @@ from tracekit.units import counted
 
 _SCREEN_ROWS = 18
 _SMALLEST_SHARE = 0.005
-_REASONS = {
+REASON_WORDS = {
     "no_launch": "no launch recorded",
     "no_forward_op": "backward with no forward op",
     "gradient_sync": "gradient sync",
@@ -72,7 +72,9 @@ def module_table(
     ]
     parts = [*parts, "total"] if len(parts) > 1 else ["total"]
     titles = ["forward" if parts == ["total"] else part for part in parts]
-    columns = [Column("module", False), Column("type", False), Column("calls")]
+    # A foreign trace names each module after its type.
+    with_type = any(module.parameters is not None for module in summary.modules)
+    columns = [Column("module", False), *[Column("type", False)] * with_type, Column("calls")]
     table = Table([*columns, *map(Column, titles), Column("self"), *SHARE_COLUMNS])
 
     def add_rows(folds: list[Fold], indent: str | None) -> None:
@@ -83,13 +85,13 @@ def module_table(
             branch = "" if indent is None else indent + ("└ " if last else "├ ")
             times = [scale.time(getattr(sums, part)) for part in (*parts, "own")]
             share = scale.share(sums.total, "yellow" if fold.times_siblings else "cyan")
-            names = _names(fold, branch, [summary.modules[m] for m in fold.members])
+            names = _names(fold, branch, [summary.modules[m] for m in fold.members], with_type)
             table.rows.append([*names, scale.calls(sums.calls), *times, *share])
             add_rows(fold.children, "" if indent is None else indent + ("  " if last else "│ "))
 
     add_rows(roots, None)
     if not focus:
-        table.rows += _reason_rows(result, scale, len(parts), every=selection.top == 0)
+        table.rows += _reason_rows(result, scale, len(parts) + with_type, every=selection.top == 0)
     section: list[Line | Table] = [scale.caption("module"), table]
     if hidden := len(figures) - len(shown):
         section.append(more_rows(hidden, "--focus MODULE opens one"))
@@ -104,7 +106,7 @@ def more_rows(count: int, hint: str = "") -> Line:
 def reason_times(result: RankResult, on_device: bool) -> list[tuple[str, int]]:
     """The time without a module, in words, largest first."""
     times = [
-        (_REASONS[reason], time.device_ns if on_device else time.cpu_ns)
+        (REASON_WORDS[reason], time.device_ns if on_device else time.cpu_ns)
         for reason, time in result.stepped.unattributed.items()
     ]
     return sorted((entry for entry in times if entry[1]), key=lambda entry: -entry[1])
@@ -145,20 +147,19 @@ def _choose(
     return shown
 
 
-def _names(fold: Fold, branch: str, rows: list[ModuleRow]) -> list[Cell]:
-    label = fold.label + (f" ×{fold.repeats}" if fold.repeats > 1 else "")
-    kind = "" if rows[0].name == rows[0].path else rows[0].type  # or the name would repeat it
+def _names(fold: Fold, branch: str, rows: list[ModuleRow], with_type: bool) -> list[Cell]:
+    label = branch + fold.label + (f" ×{fold.repeats}" if fold.repeats > 1 else "")
     if any(row.compiled for row in rows):
-        kind = f"compiled {kind}".strip()
+        label += " [compiled]"
     if fold.times_siblings:
-        note = f"◀ {fold.times_siblings:.1f}x siblings"
-        return [Styled(f"{branch}{label} {note}", "bold yellow"), Styled(kind, "dim")]
-    return [branch + label, Styled(kind, "dim")]
+        label += f" ◀ {fold.times_siblings:.1f}x siblings"
+    name = Styled(label, "bold yellow" if fold.times_siblings else "")
+    return [name, Styled(rows[0].type, "dim")] if with_type else [name]
 
 
-def _reason_rows(result: RankResult, scale: Scale, parts: int, every: bool) -> list[list[Cell]]:
+def _reason_rows(result: RankResult, scale: Scale, blanks: int, every: bool) -> list[list[Cell]]:
     return [
-        [f"({words})", "", *[""] * parts, scale.time(time), "", *scale.share(time, "dim")]
+        [f"({words})", *[""] * blanks, scale.time(time), "", *scale.share(time, "dim")]
         for words, time in reason_times(result, scale.on_device)
         if every or scale.fraction(time) >= _SMALLEST_SHARE
     ]

@@ -9,7 +9,7 @@ from tracekit.render.flat_tables import flat_table
 from tracekit.render.module_table import module_table
 from tracekit.render.overview import overview
 from tracekit.render.selection import Selection
-from tracekit.units import duration
+from tracekit.units import duration, percent
 
 _ROWS_WITHOUT_MODULES = 8
 _HOW_TO_GET_MODULES = (
@@ -55,9 +55,9 @@ def _left_out(result: RankResult) -> Section:
     )
     between = whole.device.total_ns - stepped.device.total_ns - unlaunched
     amounts = [
-        f"{duration(time)} {why}"
+        f"{duration(time)} ({percent(time / whole.device.total_ns)}) {why}"
         for time, why in ((unlaunched, "with no launch recorded"), (between, "launched in no step"))
         if time
     ]
-    text = f"Device work left out of the figures a step: {', '.join(amounts)}."
-    return [line(Styled(text, "dim"))] if amounts else []
+    text = f"Left out of the figures a step: device work of {' and '.join(amounts)}."
+    return [line(text)] if amounts else []

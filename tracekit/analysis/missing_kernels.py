@@ -1,4 +1,4 @@
-"""Warns where a trace lacks what its figures would need to be whole."""
+"""Warns when launches have no kernels, since device tracing fails without a word."""
 
 import re
 
@@ -7,7 +7,7 @@ import numpy as np
 from tracekit.analysis.ledger import Ledger
 from tracekit.errors import TraceWarning
 from tracekit.events import Kind
-from tracekit.units import counted, duration, percent
+from tracekit.units import counted
 
 _KERNEL_LAUNCH = re.compile(r"Launch(?:Cooperative)?Kernel|GraphLaunch")
 _GRAPH_CAPTURE = re.compile(r"StreamBeginCapture")
@@ -15,11 +15,7 @@ _GRAPH_CAPTURE = re.compile(r"StreamBeginCapture")
 _TOLERATED_SHARE = 0.01
 
 
-def doubts_about(ledger: Ledger) -> list[TraceWarning]:
-    return [*_missing_kernels(ledger), *_missing_launches(ledger)]
-
-
-def _missing_kernels(ledger: Ledger) -> list[TraceWarning]:
+def missing_kernels(ledger: Ledger) -> list[TraceWarning]:
     events = ledger.events
     is_call = events.of_kind(Kind.RUNTIME)
     if not is_call.any() or events.of_kind(Kind.UNSUPPORTED).any():
@@ -40,14 +36,3 @@ def _missing_kernels(ledger: Ledger) -> list[TraceWarning]:
         )
     count = f"{lost:,} of {counted(len(launches), 'kernel launch', 'kernel launches')}"
     return [TraceWarning("missing_kernels", f"No kernel was recorded for {count}. {cause}")]
-
-
-def _missing_launches(ledger: Ledger) -> list[TraceWarning]:
-    lost, total = int(ledger.work_ns[ledger.work.launch < 0].sum()), int(ledger.work_ns.sum())
-    if lost <= _TOLERATED_SHARE * total:
-        return []
-    message = (
-        f"{duration(lost)} of device work ({percent(lost / total)}) has no launch in the trace, so "
-        "no step or module. Most likely it was queued before recording began."
-    )
-    return [TraceWarning("missing_launches", message)]
