@@ -1,0 +1,54 @@
+# Every target sets up what it needs, in an environment of its own.
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= 2.13.0
+
+BIN := $(VENV)/bin
+BENCHMARKS := overhead summary reading export timing advice diff report ranks
+
+.PHONY: demo test lint wheel bench versions clean
+
+demo: $(VENV)/.installed
+	$(BIN)/tracekit record samples/gpt.py
+
+test: $(VENV)/.installed-test
+	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Installs the wheel, the sdist and a git URL outside the checkout, and records a script with each.
+wheel: $(VENV)/.installed-lint
+	$(BIN)/python tests/install/check_install.py --torch $(TORCH) $(INSTALL_ARGS)
+
+bench: $(VENV)/.installed-test
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+# The capture tests on other releases, each pair in its own environment.
+VERSIONS ?= python3.10:2.9.1 python3.13:2.14.1
+versions:
+	for pair in $(VERSIONS); do \
+		$(MAKE) test PYTHON=$${pair%:*} TORCH=$${pair#*:} VENV=.venv-$${pair%:*}-$${pair#*:} \
+			PYTEST_ARGS="tests/capture tests/attribution tests/resources" || exit; \
+	done
+
+clean:
+	rm -rf .venv .venv-* build dist
+
+# torch comes first and pinned, or another package's range would choose it.
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet torch==$(TORCH)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-test: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[test]'
+	touch $@
+
+$(VENV)/.installed-lint: $(VENV)/.installed-test
+	$(BIN)/pip install --quiet --editable '.[lint]'
+	touch $@
