@@ -35,6 +35,7 @@ class RunMeta(Struct, kw_only=True):
     created: str  # ISO 8601, with a time zone
     command: list[str]
     schedule: ScheduleMeta | None  # None when the whole program was recorded
+    ranks: list[int] | None = None  # those chosen with `--ranks`; None for all
 
 
 class ModuleMeta(Struct, kw_only=True):
@@ -72,6 +73,7 @@ class RankMeta(Struct, kw_only=True):
 
     rank: int
     world_size: int = 1
+    job: str | None = None  # the same for the ranks of one process group, and new for each job
     host: str = ""
     cpu_count: int | None = None
     versions: dict[str, str] = {}  # python, torch, and cuda or hip

@@ -1,0 +1,80 @@
+"""The accelerator that the program uses. Nothing here sets up a device that it has not."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity
+
+_PROFILED = ("cuda", "xpu", "mtia", "hpu")  # ROCm goes by the name of cuda
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    kind: str
+    api: Any  # such as `torch.cuda`
+
+    @property
+    def activity(self) -> ProfilerActivity | None:
+        """None if this build of torch cannot record it."""
+        activity = getattr(ProfilerActivity, self.kind.upper(), None)
+        return activity if activity in torch.profiler.supported_activities() else None
+
+    def used(self) -> list[int]:
+        """Touching any other device would cost a context on it, which may be another rank's."""
+        if not self.api.is_initialized():
+            return []
+        every = range(self.api.device_count())
+        reserved = getattr(self.api, "memory_reserved", lambda _: 0)
+        return [index for index in every if reserved(index)] or [self.api.current_device()]
+
+    def names(self) -> list[str]:
+        name = getattr(self.api, "get_device_name", lambda index: f"{self.kind}:{index}")
+        return [name(index) for index in self.used()]
+
+    def is_capturing(self) -> bool:
+        """Whether a graph is being captured, which any synchronisation would ruin."""
+        capturing = getattr(self.api, "is_current_stream_capturing", None)
+        return bool(capturing and self.api.is_initialized() and capturing())
+
+    def synchronize(self) -> None:
+        if not self.is_capturing():
+            for index in self.used():
+                self.api.synchronize(index)
+
+    def mark(self) -> Any:
+        """An event that completes when the work launched so far does. It does not block."""
+        used, current = self.used(), self.api.current_device()
+        event = self.api.Event(enable_timing=True)
+        event.record(self.api.current_stream(current if current in used else used[0]))
+        return event
+
+
+def accelerator(*, or_available: bool = False) -> Accelerator | None:
+    """The one in use; with `or_available`, else one that the program may be about to use."""
+    apis = [(kind, api) for kind in _PROFILED if (api := vars(torch).get(kind))]
+    for test in ("is_initialized", "is_available")[: 1 + or_available]:
+        for kind, api in apis:
+            if getattr(api, test, bool)():
+                return Accelerator(kind, api)
+    return None
+
+
+def is_capturing() -> bool:
+    device = accelerator()
+    return device is not None and device.is_capturing()
+
+
+def uses_mps() -> bool:
+    return torch.backends.mps.is_available() and torch.mps.current_allocated_memory() > 0
+
+
+def protect_cuda_graphs() -> None:
+    """Before CUDA 12.6, CUPTI crashes if it is torn down and set up again beside a graph."""
+    version = torch.version.cuda
+    if version and tuple(map(int, version.split(".")[:2])) < (12, 6):
+        os.environ.setdefault("TEARDOWN_CUPTI", "0")
+        os.environ.setdefault("DISABLE_CUPTI_LAZY_REINIT", "1")

@@ -1,0 +1,77 @@
+"""This process's place in a distributed job, and what its ranks tell one another.
+
+They talk through the process group's key-value store, never by a collective, which would appear in
+the recording and would hang on a dead rank.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch.distributed as dist
+
+from tracekit.capture import torch_private
+
+
+class Job:
+    def __init__(self, scope: str, *, trust_environment: bool = True) -> None:
+        self.rank: int | None = None
+        self.world_size = 1
+        self.identity: str | None = None  # the same on all ranks, and new for each job
+        self._scope = f"tracekit/{scope}"
+        self._trust_environment = trust_environment
+        self._grouped = False
+
+    def refresh(self) -> None:
+        """What is learnt is kept: the group may be gone by the time the recording is saved."""
+        if self._grouped:
+            return
+        if dist.is_available() and dist.is_initialized():
+            self._grouped = True
+            self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+            self.identity = self.agree("job", os.urandom(8).hex())
+        elif self._trust_environment and os.environ.get("RANK", "").isdecimal():
+            size = os.environ.get("WORLD_SIZE", "")
+            self.rank = int(os.environ["RANK"])
+            self.world_size = max(int(size) if size.isdecimal() else 1, self.rank + 1)
+
+    @property
+    def connected(self) -> bool:
+        return self._store() is not None
+
+    def agree(self, key: str, proposal: str) -> str | None:
+        """The first proposal that any rank made; None if the ranks cannot talk."""
+        return self._ask(lambda store: store.compare_set(self._key(key), "", proposal).decode())
+
+    def read(self, key: str) -> str | None:
+        name = self._key(key)
+        return self._ask(lambda store: store.get(name).decode() if store.check([name]) else None)
+
+    def announce(self, event: str) -> None:
+        self.agree(f"{event}/{self.rank}", "1")
+
+    def wait_for(self, event: str, ranks: Iterable[int], seconds: float) -> bool:
+        """Whether they all announced it in time. If the store's host has gone, nobody will."""
+        keys = [self._key(f"{event}/{rank}") for rank in ranks]
+        deadline = time.monotonic() + seconds
+        while (done := self._ask(lambda store: store.check(keys))) is False:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.05)
+        return bool(done)
+
+    def _key(self, key: str) -> str:
+        return f"{self._scope}/{key}"
+
+    def _store(self) -> Any:
+        return torch_private.default_store() if self._grouped and self.world_size > 1 else None
+
+    def _ask(self, question: Callable[[Any], Any]) -> Any:
+        store = self._store()
+        try:
+            return None if store is None else question(store)
+        except RuntimeError:  # its host has ended
+            return None

@@ -1,0 +1,165 @@
+"""Gives the modules that were called their paths, once the window has closed."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from tracekit.capture import torch_private
+from tracekit.capture.ranges import SeenModule
+from tracekit.run_format import ModuleMeta
+
+
+@dataclass
+class ModuleTable:
+    rows: list[ModuleMeta] = field(default_factory=list)
+    paths: dict[int, str] = field(default_factory=dict)  # by the id of a module or its wrapper
+    parameters: set[int] = field(default_factory=set)  # the ids of those of the modules listed
+
+
+def name_modules(seen: Sequence[SeenModule], alive: Iterable[nn.Module]) -> ModuleTable:
+    """A root is found among the live modules, since it may never be called itself."""
+    order = {id(each.module): index for index, each in enumerate(seen)}
+    everything = {id(module): module for module in (*alive, *(each.module for each in seen))}
+    children = {id(child) for module in everything.values() for child in _children(module)}
+    tops = [module for key, module in everything.items() if key not in children]
+    reached = {id(top): [order[id(m)] for m in _family(top) if id(m) in order] for top in tops}
+    tops = sorted(
+        (top for top in tops if reached[id(top)]),
+        key=lambda top: (-len(reached[id(top)]), id(top) not in order, min(reached[id(top)])),
+    )
+
+    # A module that two roots share belongs to the one that explains more of the recording.
+    # Modules in a cycle have no top, so those that were called are candidates too.
+    owners: dict[int, nn.Module] = {}
+    first_calls: dict[int, int] = {}
+    for root in (*tops, *(each.module for each in seen)):
+        if id(root) in owners:
+            continue
+        members = [module for module in _family(root) if id(module) not in owners]
+        if calls := [order[id(module)] for module in members if id(module) in order]:
+            owners.update((id(module), root) for module in members)
+            first_calls[id(root)] = min(calls)
+
+    builder = _Builder(owners)
+    for key, first_call in sorted(first_calls.items(), key=lambda item: item[1]):
+        root, first = everything[key], seen[first_call]
+        builder.add_root(root, first, _is_temporary(root, first, owners))
+    return builder.table
+
+
+def _is_temporary(root: nn.Module, first: SeenModule, owners: dict[int, nn.Module]) -> bool:
+    """Whether it looks made for one use, as in `nn.CrossEntropyLoss()(x, y)`."""
+    own = (module for module in _family(root) if owners.get(id(module)) is root)
+    return (
+        first.module is root
+        and first.first_step == first.last_step
+        and not any(list(module.parameters(recurse=False)) for module in own)
+    )
+
+
+class _Builder:
+    def __init__(self, owners: dict[int, nn.Module]) -> None:
+        self.table = ModuleTable()
+        self._owners = owners
+        self._roots: Counter[str] = Counter()
+        self._temporaries: dict[str, str] = {}
+        self._listed: set[str] = set()
+        self._shapes: dict[int, dict[object, list[int]]] = {}
+
+    def add_root(self, root: nn.Module, first: SeenModule, temporary: bool) -> None:
+        self._collect_shapes(root)
+        name = type_name(_unwrapped(root)[-1])
+        caller = self.table.paths.get(id(first.caller.module)) if first.caller else None
+        if temporary and caller:
+            # Like a function, it is part of the module that called it.
+            own = (module for module in _family(root) if self._owners.get(id(module)) is root)
+            self.table.paths.update((id(module), caller) for module in own)
+            return
+        if temporary and name in self._temporaries:
+            path = self._temporaries[name]
+        else:
+            self._roots[name] += 1
+            path = name if self._roots[name] == 1 else f"{name}#{self._roots[name]}"
+            if temporary:
+                self._temporaries[name] = path
+        self._add(root, path, None, root)
+
+    def _add(self, module: nn.Module, path: str, parent: str | None, root: nn.Module) -> None:
+        if id(module) in self.table.paths or self._owners.get(id(module)) is not root:
+            return
+        layers = _unwrapped(module)
+        model = layers[-1]
+        known = self.table.paths.get(id(model))
+        for layer in layers:
+            self.table.paths.setdefault(id(layer), known or path)
+        if known:
+            return
+        if path not in self._listed:
+            self._listed.add(path)
+            self.table.rows.append(self._row(model, path, parent))
+        for name, child in model.named_children():
+            self._add(child, f"{path}.{name}", path, root)
+
+    def _row(self, model: nn.Module, path: str, parent: str | None) -> ModuleMeta:
+        shapes: dict[object, list[int]] = {}
+        for module in _family(model):
+            shapes.update(self._shapes.get(id(module), {}))
+        return ModuleMeta(
+            path=path,
+            parent=parent,
+            type=type_name(model),
+            parameters=sum(map(math.prod, shapes.values())),
+            parameter_shapes=list(self._shapes.get(id(model), {}).values()),
+        )
+
+    def _collect_shapes(self, root: nn.Module) -> None:
+        """Each module's own parameters, at the size that they have before sharding."""
+        unpacked: dict[int, dict[object, list[int]]] = {}
+        for module in _family(root):
+            own = self._shapes[id(module)] = {}
+            for parameter in module.parameters(recurse=False):
+                self.table.parameters.add(id(parameter))
+                if not (torch_private.is_flattened(parameter) or nn.parameter.is_lazy(parameter)):
+                    own[id(parameter)] = list(parameter.shape)
+            for index, (owner, shape) in enumerate(torch_private.flattened_shapes(module)):
+                unpacked.setdefault(id(owner), {})[id(module), index] = shape
+        self._shapes.update(unpacked)
+
+
+def type_name(module: nn.Module) -> str:
+    """`fully_shard` turns a `Block` into an `FSDPBlock`, whose last base is the real class."""
+    kind = type(module)
+    if len(kind.__bases__) == 2 and kind.__name__ == f"FSDP{kind.__bases__[1].__name__}":
+        kind = kind.__bases__[1]
+    return kind.__name__
+
+
+def _unwrapped(module: nn.Module) -> list[nn.Module]:
+    """The module, then each that it merely wraps."""
+    layers = [module]
+    while (inner := torch_private.wrapped_model(layers[-1])) is not None and inner not in layers:
+        layers.append(inner)
+    return layers
+
+
+def _children(module: nn.Module) -> Iterator[nn.Module]:
+    try:
+        return iter(list(module.children()))
+    except (AttributeError, RuntimeError):  # one whose constructor has not run, or has failed
+        return iter(())
+
+
+def _family(root: nn.Module) -> Iterable[nn.Module]:
+    found = {id(root): root}
+    waiting = [root]
+    while waiting:
+        for child in _children(waiting.pop()):
+            if id(child) not in found:
+                found[id(child)] = child
+                waiting.append(child)
+    return found.values()

@@ -1,0 +1,160 @@
+"""Wraps the calls of torch that mark a recording: modules, autograd, loaders and user ranges.
+
+Wrappers, unlike hooks, leave nothing on a module, so that pickling, fast paths and compiled graphs
+are as they were.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from torch import nn
+from torch.autograd.profiler import record_function
+from torch.compiler import is_dynamo_compiling
+
+from tracekit.capture import torch_private
+from tracekit.capture.ranges import OpenRange, OwnRange, Ranges
+from tracekit.capture.torch_private import hide_from_compiler
+
+
+class Watcher(Protocol):
+    """Is told of calls, in order to find the steps among them."""
+
+    def enter(self, kind: str, subject: Any) -> object | None:
+        """A call begins. Unless it returns None, `leave` is called with the result at its end."""
+
+    def leave(self, call: Any, returned: bool) -> None: ...
+
+
+class Probe:
+    """What happens around one kind of call. Its first argument is the call's subject."""
+
+    ranges: Ranges | None = None  # set for all probes while a window is open
+
+    def __init__(
+        self, kind: str, mark: Callable[[Ranges, Any], OpenRange | None] | None = None
+    ) -> None:
+        self.kind = kind
+        self.mark = mark
+        self.watcher: Watcher | None = None
+
+    def enter(self, subject: Any) -> Any:
+        watcher = self.watcher
+        call = watcher.enter(self.kind, subject) if watcher else None  # this may open the window
+        ranges = Probe.ranges
+        return watcher, call, ranges, self.mark(ranges, subject) if ranges and self.mark else None
+
+    def leave(self, entered: Any, returned: bool) -> None:
+        watcher, call, ranges, opened = entered
+        if opened is not None:
+            ranges.close(opened)
+        if call is not None:
+            watcher.leave(call, returned)
+
+
+class _UserRangeStart(Probe):
+    def enter(self, subject: Any) -> Any:
+        name = subject.name
+        if isinstance(name, str) and not isinstance(subject, OwnRange):
+            if self.watcher:
+                subject.tracekit_call = self.watcher.enter(self.kind, name)
+            if Probe.ranges:
+                subject.name = Probe.ranges.exportable(name)
+        return subject, name
+
+    def leave(self, entered: Any, returned: bool) -> None:
+        subject, subject.name = entered
+
+
+class _UserRangeEnd(Probe):
+    def enter(self, subject: Any) -> Any:
+        return vars(subject).pop("tracekit_call", None)
+
+    def leave(self, entered: Any, returned: bool) -> None:
+        if entered is not None and self.watcher:
+            self.watcher.leave(entered, returned)
+
+
+def _enter(probe: Probe, arguments: tuple[Any, ...]) -> Any:
+    return probe.enter(arguments[0] if arguments else None)
+
+
+def _leave(probe: Probe, entered: Any, returned: bool) -> None:
+    probe.leave(entered, returned)
+
+
+_hidden_enter = hide_from_compiler(_enter, callees=True)
+_hidden_leave = hide_from_compiler(_leave, callees=True)
+
+
+def wrap(inner: Callable[..., Any], probe: Probe) -> Callable[..., Any]:
+    @functools.wraps(inner)
+    def probed(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or (probe.watcher is None and Probe.ranges is None):
+            return inner(*args, **kwargs)
+        returned = False
+        entered = _hidden_enter(probe, args)
+        try:
+            result = inner(*args, **kwargs)
+            returned = True
+        finally:
+            _hidden_leave(probe, entered, returned)
+        return result
+
+    return hide_from_compiler(probed, callees=False)
+
+
+class Patches:
+    """Attributes that have been wrapped, and can be put back."""
+
+    def __init__(self) -> None:
+        self._undo: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
+        self._compilations: int | None = 0
+
+    def add(self, owner: Any, name: str, probe: Probe) -> None:
+        if (id(owner), name) in self._undo:
+            return
+        if not self._undo:
+            self._compilations = torch_private.compilations()
+        original = inspect.getattr_static(owner, name)
+        wrapper: Any
+        if isinstance(original, staticmethod | classmethod):
+            wrapper = type(original)(wrap(original.__func__, probe))
+        else:
+            wrapper = wrap(original, probe)
+        self._undo[id(owner), name] = owner, original if name in vars(owner) else None, wrapper
+        setattr(owner, name, wrapper)
+
+    def remove(self) -> None:
+        """Graphs compiled through a wrapper would recompile without it: then it stays, idle."""
+        if self._compilations is None or self._compilations != torch_private.compilations():
+            self._compilations = None
+            return
+        for key, (owner, original, wrapper) in list(self._undo.items()):
+            if vars(owner).get(key[1]) is wrapper:  # else another's wrapper has gone on top
+                del self._undo[key]
+                if original is None:
+                    delattr(owner, key[1])
+                else:
+                    setattr(owner, key[1], original)
+
+
+MODULE = Probe("module", Ranges.open_module)
+BACKWARD = Probe("backward", Ranges.open_backward)
+LOADER = Probe("dataloader", Ranges.note_loader)
+USER_RANGE_START = _UserRangeStart("range")
+USER_RANGE_END = _UserRangeEnd("range")
+
+patches = Patches()
+
+
+def install() -> None:
+    patches.add(nn.Module, "__call__", MODULE)
+    for owner, name in torch_private.autograd_entries():
+        patches.add(owner, name, BACKWARD)
+    patches.add(torch_private.loader_iterator_class(), "__next__", LOADER)
+    patches.add(record_function, "__enter__", USER_RANGE_START)
+    patches.add(record_function, "__exit__", USER_RANGE_END)

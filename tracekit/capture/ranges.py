@@ -1,0 +1,169 @@
+"""Opens the ranges that mark module calls in a recording, and remembers what their numbers mean."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+from torch.autograd.profiler import record_function
+
+from tracekit.capture import torch_private
+from tracekit.run_format import (
+    BACKWARD_RANGE,
+    LABELLED_RANGE,
+    MODULE_RANGE,
+    RANGE_PREFIX,
+    LoaderMeta,
+)
+
+STEP_RANGE = "ProfilerStep#"
+_SURVIVES_EXPORT = re.compile(r"[ !#-\[\]-~]*")  # printable ASCII without `"` and `\`
+_CALLER_FRAMES = 12
+
+
+class OwnRange(record_function):
+    """A range of ours, which the probe on the program's own ranges lets pass."""
+
+
+@dataclass(slots=True)
+class SeenModule:
+    module: nn.Module  # held, so that its id is not used again
+    name: str
+    caller: SeenModule | None
+    first_step: int
+    last_step: int
+
+
+@dataclass(slots=True, eq=False)
+class OpenRange:
+    name: str
+    seen: SeenModule | None
+    handle: Any = None  # None once it is closed
+
+
+class _ThreadRanges(threading.local):
+    def __init__(self) -> None:
+        self.open: list[OpenRange] = []
+        self.make: Any = OwnRange  # it survives the profiler's stop, which a fast range does not
+
+
+class Ranges:
+    """The ranges of one recorder. Numbers hold across its cycles."""
+
+    def __init__(self) -> None:
+        self.modules: dict[int, SeenModule] = {}  # by id, in the order of their range numbers
+        self.holders: dict[int, nn.Module] = {}
+        self.labels: dict[str, str] = {}
+        self.loaders: dict[int, LoaderMeta | None] = {}
+        self.other_threads: set[str] = set()  # those that called a module, other than autograd's
+        self.step = 0
+        self._thread = _ThreadRanges()
+        self._owner = 0
+        self._backward_calls = 0
+        self._numbering = threading.Lock()
+
+    def start(self) -> None:
+        """Call on the thread that starts and stops the profiler."""
+        self._owner = threading.get_ident()
+        self._thread.make = torch_private.fast_range or OwnRange
+
+    def stop(self) -> None:
+        self.suspend()
+        self._thread.open.clear()
+        self._thread.make = OwnRange
+
+    def suspend(self) -> None:
+        """Close this thread's ranges, so that none crosses the end of a step."""
+        for opened in reversed(self._thread.open):
+            _close(opened)
+
+    def resume(self) -> None:
+        for opened in self._thread.open:
+            opened.handle = self._thread.make(opened.name)
+            opened.handle.__enter__()
+
+    def open_module(self, module: nn.Module) -> OpenRange | None:
+        seen = self.modules.get(id(module))
+        if seen is None:
+            if torch_private.is_compiling():
+                return None
+            seen = self._first_sight(module)
+        seen.last_step = self.step
+        if threading.get_ident() != self._owner and not self._backward_calls:
+            self.other_threads.add(threading.current_thread().name)
+        return self._open(seen.name, seen)
+
+    def open_backward(self, _: object) -> OpenRange | None:
+        if torch_private.is_compiling():
+            return None
+        self._backward_calls += 1
+        return self._open(BACKWARD_RANGE)
+
+    def open_labelled(self, label: str) -> OpenRange:
+        return self._open(self._numbered(label), make=OwnRange)
+
+    def note_loader(self, iterator: object) -> None:
+        key = id(torch_private.iterated_dataset(iterator))
+        if key not in self.loaders:
+            self.loaders[key] = torch_private.iterator_settings(iterator)
+
+    def close(self, opened: OpenRange) -> None:
+        if opened.name is BACKWARD_RANGE:
+            self._backward_calls -= 1
+        stack = self._thread.open
+        _close(opened)
+        if stack and stack[-1] is opened:
+            stack.pop()
+        elif opened in stack:  # coroutines may end in any order
+            stack.remove(opened)
+
+    def exportable(self, name: str) -> str:
+        """The name under which one of the program's own ranges is recorded."""
+        if name.startswith((STEP_RANGE, RANGE_PREFIX)):
+            return self._numbered(f"the program's {name}")
+        return name if _SURVIVES_EXPORT.fullmatch(name) else self._numbered(name)
+
+    def _numbered(self, label: str) -> str:
+        with self._numbering:
+            return self.labels.setdefault(label, f"{LABELLED_RANGE}{len(self.labels)}")
+
+    def _open(self, name: str, seen: SeenModule | None = None, make: Any = None) -> OpenRange:
+        thread = self._thread
+        opened = OpenRange(name, seen, (make or thread.make)(name))
+        # Listed before it is entered: a signal between the two must not leave it open unseen.
+        thread.open.append(opened)
+        opened.handle.__enter__()
+        return opened
+
+    def _first_sight(self, module: nn.Module) -> SeenModule:
+        caller = next((each.seen for each in reversed(self._thread.open) if each.seen), None)
+        if caller is None:
+            self._hold_calling_modules()
+        with self._numbering:
+            name = f"{MODULE_RANGE}{len(self.modules)}"
+            seen = SeenModule(module, name, caller, self.step, self.step)
+            return self.modules.setdefault(id(module), seen)
+
+    def _hold_calling_modules(self) -> None:
+        """A model used only through a method such as `encode` must live until it is named."""
+        frame: Any = sys._getframe()
+        for _ in range(_CALLER_FRAMES):
+            if (frame := frame.f_back) is None:
+                return
+            if frame.f_code.co_varnames[:1] == ("self",):
+                owner = frame.f_locals.get("self")
+                if isinstance(owner, nn.Module):
+                    self.holders[id(owner)] = owner
+
+
+def _close(opened: OpenRange) -> None:
+    handle, opened.handle = opened.handle, None
+    if handle is not None:
+        try:
+            handle.__exit__(None, None, None)
+        except (RuntimeError, AssertionError):  # a signal came before it was entered
+            return

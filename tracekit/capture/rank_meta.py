@@ -1,0 +1,81 @@
+"""Describes the process that was recorded: what a trace alone does not say."""
+
+from __future__ import annotations
+
+import gc
+import os
+import platform
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader
+
+from tracekit.capture.module_table import ModuleTable, name_modules
+from tracekit.capture.ranges import Ranges
+from tracekit.run_format import LoaderMeta, OptimizerMeta, RankMeta
+
+
+def live_objects(*kinds: type) -> list[Any]:
+    # By `type`, as `isinstance` would ask every proxy and lazy import for its `__class__`.
+    everything = gc.get_objects()
+    wanted = {kind for kind in set(map(type, everything)) if set(kinds) & set(type.mro(kind))}
+    return [each for each in everything if type(each) in wanted]
+
+
+def describe_machine(meta: RankMeta) -> None:
+    meta.host = platform.node()
+    affinity = getattr(os, "sched_getaffinity", None)
+    meta.cpu_count = len(affinity(0)) if affinity else os.cpu_count()
+    meta.versions = versions()
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    builds = ((name, getattr(torch.version, name, None)) for name in ("cuda", "hip", "xpu"))
+    return found | {name: str(version) for name, version in builds if version}
+
+
+def describe_program(meta: RankMeta, ranges: Ranges) -> ModuleTable:
+    alive = live_objects(nn.Module, Optimizer, DataLoader)
+    seen = list(ranges.modules.values())
+    modules = [each for each in alive if isinstance(each, nn.Module)]
+    table = name_modules(seen, [*modules, *ranges.holders.values()])
+    meta.modules = table.rows
+    meta.module_ranges = [table.paths[id(each.module)] for each in seen]
+    meta.labels = list(ranges.labels)
+    meta.optimizers = _optimizers((each for each in alive if isinstance(each, Optimizer)), table)
+    meta.loaders = [loader for loader in ranges.loaders.values() if loader]
+    if ranges.loaders and not meta.loaders:
+        meta.loaders = [_loader(each) for each in alive if isinstance(each, DataLoader)]
+    return table
+
+
+def _optimizers(alive: Iterable[Optimizer], table: ModuleTable) -> list[OptimizerMeta]:
+    """Those that train the recorded modules. A wrapper has no groups of its own, or shares them."""
+    found: dict[int, OptimizerMeta] = {}
+    for optimizer in sorted(alive, key=lambda each: not type(each).__module__.startswith("torch.")):
+        groups = vars(optimizer).get("param_groups") or []
+        tensors = [id(tensor) for group in groups for tensor in group["params"]]
+        if tensors and (not table.parameters or not table.parameters.isdisjoint(tensors)):
+            foreach, fused = (groups[0].get(option) for option in ("foreach", "fused"))
+            meta = OptimizerMeta(
+                type=type(optimizer).__name__,
+                foreach=None if foreach is None else bool(foreach),
+                fused=None if fused is None else bool(fused),
+                tensors=len(tensors),
+            )
+            found.setdefault(id(groups), meta)
+    return list(found.values())
+
+
+def _loader(loader: DataLoader[Any]) -> LoaderMeta:
+    return LoaderMeta(
+        batch_size=loader.batch_size,
+        num_workers=loader.num_workers,
+        pin_memory=loader.pin_memory,
+        persistent_workers=loader.persistent_workers,
+        prefetch_factor=loader.prefetch_factor,
+    )

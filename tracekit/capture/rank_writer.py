@@ -1,0 +1,59 @@
+"""Saves one process's windows as a rank of a run."""
+
+from __future__ import annotations
+
+import multiprocessing
+from pathlib import Path
+
+from tracekit.capture import run_folder
+from tracekit.capture.job import Job
+from tracekit.capture.window import Window
+from tracekit.run_format import RankMeta, RunMeta
+
+_MOST_PROCESSES = 4096
+
+
+class RankWriter:
+    def __init__(self, folder: Path, run: RunMeta, job: Job) -> None:
+        self.folder = folder.absolute()  # the program may change its directory
+        self.job = job
+        self.rank_folder: Path | None = None
+        self._run = run
+        self._files: list[str] = []
+        self._count = 0
+
+    def is_wanted(self) -> bool:
+        self.job.refresh()
+        return self._run.ranks is None or (self.job.rank or 0) in self._run.ranks
+
+    def check(self) -> None:
+        """Refuse now a rank that could not be saved later."""
+        if self.job.rank is not None and self.rank_folder is None:
+            run_folder.check_rank(self.folder, self.job.rank, self.job.identity)
+
+    def save(self, window: Window | None, meta: RankMeta) -> None:
+        """Add the window to `meta` and write both. Files that `meta` does not list are removed."""
+        folder = self.rank_folder = self.rank_folder or self._claim()
+        meta.rank, meta.world_size = int(folder.name), self.job.world_size
+        meta.job = self.job.identity
+        try:
+            if window:
+                name = f"cycle-{self._count}.json"
+                self._count += 1
+                window.save(folder / name)
+                meta.recordings = [*meta.recordings, name]
+            run_folder.write_meta(folder, self._run, meta)
+        finally:
+            run_folder.discard_unsaved(folder)
+        for replaced in set(self._files) - set(meta.recordings):
+            (folder / replaced).unlink(missing_ok=True)
+        self._files = meta.recordings
+
+    def _claim(self) -> Path:
+        self.job.refresh()
+        self.check()
+        if self.job.rank is not None:
+            return run_folder.claim_rank(self.folder, [self.job.rank])
+        # Workers that form no process group are numbered as they finish.
+        siblings = multiprocessing.parent_process() is not None
+        return run_folder.claim_rank(self.folder, range(_MOST_PROCESSES if siblings else 1))

@@ -1,0 +1,217 @@
+"""Follows the schedule: is told when a step ends, and opens, closes and saves the windows."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from tracekit.capture import devices, rank_meta
+from tracekit.capture.other_profilers import other_profilers
+from tracekit.capture.ranges import Ranges
+from tracekit.capture.rank_writer import RankWriter
+from tracekit.capture.settings import Settings
+from tracekit.capture.signals import signals_held
+from tracekit.capture.step_timer import StepTimer
+from tracekit.capture.window import Window
+from tracekit.run_format import RankMeta, WarningMeta
+from tracekit.units import counted
+
+_LONGEST_AUTO_WAIT = 100
+_AUTO_NOTICE = 2  # steps, for the other ranks to learn of rank 0's decision
+
+
+class Recorder:
+    """Once a window is prepared, only the thread that prepared it may call `step` or `finish`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        writer: RankWriter,
+        *,
+        first_step: int = 0,
+        before_window: Callable[[], None] | None = None,
+    ) -> None:
+        self.meta = RankMeta(
+            rank=0, shapes=settings.shapes, memory=settings.memory, stack=settings.stack
+        )
+        self.number = first_step  # of the step that is running
+        self.window: Window | None = None
+        self.done = False
+        self.saved_steps = 0
+        self.postponed = False  # by the program's own profiler
+        self._settings = settings
+        self._schedule = schedule = settings.schedule
+        self._writer = writer
+        self._before_window = before_window
+        self._ranges = Ranges()
+        self._timer = StepTimer()
+        self._cycles = 0
+        self._auto_waited = 0
+        # The first step of this cycle's warmup; None until `wait="auto"` has decided.
+        self._warmup_at: int | None = None
+        if schedule and schedule.wait != "auto":
+            self._warmup_at = max(first_step, schedule.skip_first + schedule.wait)
+
+    @property
+    def saved(self) -> bool:
+        return bool(self.meta.recordings)
+
+    def is_on_this_thread(self) -> bool:
+        return self.window is None or self.window.thread is threading.current_thread()
+
+    def next_step_ends_cycle(self) -> bool:
+        schedule, start = self._schedule, self._warmup_at
+        if schedule is None or start is None:
+            return False
+        return self.number + 1 >= start + schedule.warmup + schedule.active
+
+    def begin(self) -> None:
+        """The first step, or the block that is recorded whole, starts now."""
+        if self._schedule is not None:
+            self._begin_step()
+        elif not other_profilers.running and (window := self._prepare()):
+            window.start()
+
+    def step(self) -> None:
+        schedule = self._schedule
+        if self.done or schedule is None:
+            return
+        if self.window and self.window.recording:
+            self.window.end_step()
+        ends_cycle = self.next_step_ends_cycle()
+        self.number += 1
+        if ends_cycle:
+            self._close_window()
+            self._cycles += 1
+            self.done = self._cycles == schedule.repeat
+            self._warmup_at = None if schedule.wait == "auto" else self.number + schedule.wait
+        if not self.done:
+            self._begin_step()
+
+    def finish(self, cause: str | None) -> None:
+        """Save the steps that were completed. `cause` is why it is early, if it is."""
+        if not self.done:
+            self.done = True
+            self._close_window(cause)
+
+    def discard(self) -> None:
+        self.done = True
+        window, self.window = self.window, None
+        if window:
+            window.stop()
+
+    def make_way(self) -> None:
+        """Another profiler is about to start."""
+        if self.window is None or not self.is_on_this_thread():
+            return
+        cause = "the program started a profiler of its own"
+        if self._schedule is None:
+            self.finish(cause)
+            return
+        cut_short = self.window.completed_steps > 0
+        self._close_window(cause)
+        if not cut_short:
+            self._warmup_at, self.postponed = self.number + 1, True
+
+    def warn(self, code: str, message: str) -> None:
+        if (warning := WarningMeta(code, message)) not in self.meta.warnings:
+            self.meta.warnings.append(warning)
+
+    def _begin_step(self) -> None:
+        schedule = self._schedule
+        assert schedule is not None
+        # Step 0 is never timed: it holds the program's lazy set-up.
+        if self.window is None and self.number >= max(schedule.skip_first, 1):
+            self._timer.lap()
+            if self._warmup_at is None:
+                self._warmup_at = self._auto_wait_end()
+        if self._warmup_at == self.number:
+            if other_profilers.running:
+                self._timer.take()
+                self._warmup_at, self.postponed = self.number + 1, True
+                return
+            self.meta.unrecorded_step_ns += self._timer.take()
+            self._prepare()
+        if self.window and self._warmup_at is not None:
+            if self.number == self._warmup_at + schedule.warmup:
+                self.window.start()
+            if self.window.recording:
+                self.window.begin_step(self.number)
+
+    def _auto_wait_end(self) -> int | None:
+        """Rank 0 decides for all, so that they record the same steps."""
+        job, key = self._writer.job, f"warmup/{self._cycles}"
+        job.refresh()
+        if job.connected and job.rank:
+            decided = job.read(key)
+            return max(int(decided), self.number) if decided else None
+        self._auto_waited += 1
+        if not self._timer.has_settled():
+            if self._auto_waited < _LONGEST_AUTO_WAIT:
+                return None
+            self.warn(
+                "never_settled",
+                f"Step times had not settled after {_LONGEST_AUTO_WAIT} steps, so recording began "
+                "anyway; give --wait a number to choose the steps.",
+            )
+        self._auto_waited = 0
+        return int(job.agree(key, str(self.number + _AUTO_NOTICE)) or self.number)
+
+    def _prepare(self) -> Window | None:
+        if self._writer.is_wanted():
+            self._writer.check()
+            if self._before_window:
+                self._before_window()
+            self.window = Window(self._settings, self._ranges, at_start=self.number == 0)
+        return self.window
+
+    def _close_window(self, cause: str | None = None) -> None:
+        with signals_held():
+            window, self.window = self.window, None
+            self._timer.take()
+            if window:
+                window.stop()
+            keep = window is not None and (window.completed_steps > 0 or self._schedule is None)
+            if window and keep:
+                self.saved_steps += window.completed_steps
+                self._describe(window)
+            if cause and (keep or self.saved):
+                self._warn_partial(cause, window)
+            if keep or (cause and self.saved):
+                self._writer.save(window if keep else None, self.meta)
+
+    def _warn_partial(self, cause: str, window: Window | None) -> None:
+        schedule = self._schedule
+        if schedule is None:
+            self.warn("partial", f"The recording is partial: {cause}.")
+        elif schedule.repeat or (window and window.completed_steps):
+            wanted = counted(schedule.active * (schedule.repeat or self._cycles + 1), "step")
+            self.warn(
+                "partial", f"The recording is partial, {self.saved_steps} of {wanted}: {cause}."
+            )
+
+    def _describe(self, window: Window) -> None:
+        rank_meta.describe_machine(self.meta)
+        rank_meta.describe_program(self.meta, self._ranges)
+        for warning in window.warnings:
+            self.warn(warning.code, warning.message)
+        device = window.device
+        self.meta.devices = device.names() if device else []
+        if (device and not device.activity) or devices.uses_mps():
+            self.warn(
+                "device_not_recorded",
+                f"This torch cannot record {device.kind if device else 'mps'} kernels, so the "
+                "times are only those of the host.",
+            )
+        elif self.meta.devices and self._schedule and not self._schedule.warmup:
+            self.warn(
+                "no_warmup",
+                "With no warmup step, the first recorded step pays for starting the device's "
+                "tracer and may lack kernels; give --warmup 1 or more.",
+            )
+        if self._ranges.other_threads and not self._settings.all_threads:
+            self.warn(
+                "other_thread",
+                f"Modules ran on another thread ({min(self._ranges.other_threads)}), which was not "
+                "recorded; add --all-threads.",
+            )

@@ -1,0 +1,36 @@
+"""Keeps a signal from costing the recording."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+ENDING_SIGNALS = tuple(
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+)
+
+
+def on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+@contextlib.contextmanager
+def signals_held() -> Iterator[None]:
+    """Deliver Ctrl-C and its like after the block, not inside it."""
+    if not on_main_thread():
+        yield
+        return
+    arrived: list[int] = []
+    # A handler that was not set from Python is None, and could not be put back.
+    before = {n: handler for n in ENDING_SIGNALS if (handler := signal.getsignal(n)) is not None}
+    for number in before:
+        signal.signal(number, lambda received, _: arrived.append(received))
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        for received in dict.fromkeys(arrived):
+            signal.raise_signal(received)

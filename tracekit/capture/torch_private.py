@@ -1,0 +1,177 @@
+"""Every use of torch's private API. Each is looked up by name, and has a public fallback.
+
+`TRACEKIT_PUBLIC_TORCH_API=1` hides them all, which is how the fallbacks are tested.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from tracekit.errors import TracekitError
+from tracekit.run_format import LoaderMeta
+
+F = TypeVar("F", bound=Callable[..., Any])
+Target = tuple[Any, str]  # an attribute to wrap: its owner and its name
+
+_HIDDEN = bool(os.environ.get("TRACEKIT_PUBLIC_TORCH_API"))
+_WRAPPED_CHILD = (
+    "_orig_mod",
+    "_fsdp_wrapped_module",
+    "_checkpoint_wrapped_module",
+    "_forward_module",
+)
+
+
+def _find(path: str, owner: Any = torch) -> Any:
+    if _HIDDEN:
+        return None
+    for name in path.split("."):
+        owner = getattr(owner, name, None)
+    return owner
+
+
+# A sixth of the cost of `record_function`, but it must be closed before the profiler stops.
+fast_range: Callable[[str], Any] | None = _find("_C._profiler._RecordFunctionFast")
+
+
+def hide_from_compiler(function: F, *, callees: bool) -> F:
+    """Keep torch.compile from compiling the function's own frame, and perhaps those it calls."""
+    frames = _find("_C._dynamo.eval_frame")
+    if not all(
+        hasattr(frames, name)
+        for name in ("set_code_exec_strategy", "_FrameExecStrategy", "_FrameAction")
+    ):
+        hidden: F = torch.compiler.disable(function, recursive=callees)
+        return hidden
+    action = frames._FrameAction
+    strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if callees else action.DEFAULT)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+_tracing_context = _find("_guards.TracingContext.try_get")
+
+
+def is_compiling() -> bool:
+    """Whether this call is the compiler's, which runs modules and autograd on fake tensors."""
+    return torch.compiler.is_compiling() or bool(_tracing_context and _tracing_context())
+
+
+def compilations() -> int | None:
+    """A number that grows whenever torch.compile compiles; None if it cannot be known."""
+    utilities = sys.modules.get("torch._dynamo.utils")
+    if utilities is None:
+        return 0
+    times = _find("compilation_time_metrics", utilities)
+    return None if times is None else sum(map(len, list(times.values())))
+
+
+def autograd_entries() -> list[Target]:
+    # Wrapping the public two changes the functions that tensor subclasses and Dynamo look up.
+    if _find("autograd._engine_run_backward"):
+        return [(torch.autograd, "_engine_run_backward")]
+    return [(torch.autograd, "backward"), (torch.autograd, "grad")]
+
+
+def profiler_entries() -> list[Target]:
+    """Where any profiler of torch's passes before it takes over the one profiling session."""
+    legacy = torch.autograd.profiler.profile
+    if _find("_prepare_trace", legacy):
+        return [(legacy, "_prepare_trace")]
+    return [(legacy, "__enter__"), (torch.profiler.profile, "prepare_trace")]
+
+
+def profiler_is_running() -> bool:
+    """Without torch's word for it, only profilers that start after ours is set up are noticed."""
+    enabled = _find("autograd._profiler_enabled")
+    return bool(enabled and enabled())
+
+
+def all_threads_options() -> dict[str, Any]:
+    """The arguments that make `torch.profiler.profile` record every thread."""
+    config = _find("_C._profiler._ExperimentalConfig")
+    if config is None:
+        raise TracekitError(
+            f"torch {torch.__version__} cannot record all threads; leave out --all-threads."
+        )
+    return {"experimental_config": config(profile_all_threads=True)}
+
+
+def device_buffer_filled() -> bool:
+    """Without torch's word for it, the summary still notices launches that have no kernel."""
+    stopped = _find("autograd._is_kineto_stopped")
+    return bool(stopped and stopped())
+
+
+def silence_inherited_profiler(profiler: torch.profiler.profile) -> None:
+    """In a forked process, stop collecting events that nobody will ever read."""
+    if enable := _find("_C._autograd._enable_record_function"):
+        enable(False)
+    else:
+        profiler.toggle_collection_dynamic(False, [torch.profiler.ProfilerActivity.CPU])
+
+
+def loader_iterator_class() -> type:
+    """The class whose `__next__` fetches every DataLoader's batches."""
+    found: type | None = _find("utils.data.dataloader._BaseDataLoaderIter")
+    if found:
+        return found
+    # With a generator of its own, the loader leaves the program's random numbers alone.
+    empty: Any = []
+    sample = iter(torch.utils.data.DataLoader(empty, generator=torch.Generator()))
+    return next(base for base in type(sample).__mro__ if "__next__" in vars(base))
+
+
+def iterated_dataset(iterator: object) -> object | None:
+    dataset: object | None = _find("_dataset", iterator)
+    return dataset
+
+
+def iterator_settings(iterator: object) -> LoaderMeta | None:
+    """None if they cannot be read; the caller then describes the loaders that are alive."""
+    workers = _find("_num_workers", iterator)
+    if workers is None:
+        return None
+    return LoaderMeta(
+        batch_size=_find("_index_sampler.batch_size", iterator),
+        num_workers=workers,
+        pin_memory=bool(_find("_pin_memory", iterator)),
+        persistent_workers=bool(_find("_persistent_workers", iterator)),
+        prefetch_factor=_find("_prefetch_factor", iterator),
+    )
+
+
+def default_store() -> Any:
+    """The key-value store of the process group; None leaves the ranks to meet in the run folder."""
+    get = _find("distributed.distributed_c10d._get_default_store")
+    return get() if get and torch.distributed.is_initialized() else None
+
+
+def wrapped_model(module: nn.Module) -> nn.Module | None:
+    """The model inside a wrapper such as DDP's, FSDP's or torch.compile's; else None."""
+    children = dict(module.named_children())
+    parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    names = (
+        ("module",) if parallel or type(module).__name__ == "DeepSpeedEngine" else _WRAPPED_CHILD
+    )
+    return next((children[name] for name in names if name in children), None)
+
+
+def flattened_shapes(module: nn.Module) -> list[tuple[nn.Module, list[int]]]:
+    """The owners and whole shapes of the parameters that an FSDP wrapper has packed into one.
+
+    Without them, a module's parameters are counted as this rank holds them.
+    """
+    flat = _find("flat_param", vars(module).get("_handle"))
+    origins, shapes = _find("_param_infos", flat) or (), _find("_shapes", flat) or ()
+    return [(origin.module, list(shape)) for origin, shape in zip(origins, shapes, strict=False)]
+
+
+def is_flattened(parameter: nn.Parameter) -> bool:
+    return _find("_param_infos", parameter) is not None

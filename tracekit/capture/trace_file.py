@@ -1,0 +1,100 @@
+"""Gets torch's export into the run folder whole, or not at all."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracekit.errors import TracekitError
+from tracekit.files import atomic_write
+from tracekit.run_format import RANGE_PREFIX
+
+_PLAIN_PATH = re.compile(r"[\w ./+=,@~-]*", re.ASCII)
+_DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "cuda_sync")
+_LAUNCH_CATEGORIES = ("_runtime", "_driver")
+
+
+class _Arguments(msgspec.Struct):
+    correlation: Any = None
+    external_id: Any = msgspec.field(default=None, name="External id")
+
+
+class _Event(msgspec.Struct):
+    ph: str = ""
+    cat: str = ""
+    name: str = ""
+    id: Any = None
+    ts: float = 0
+    args: _Arguments = msgspec.field(default_factory=_Arguments)
+
+
+def save(export: Callable[[str], object], path: Path, *, without_step: str | None) -> None:
+    # torch writes the path into the file unescaped, so an unusual one goes by way of a plain one.
+    beside = path.parent if _PLAIN_PATH.fullmatch(str(path)) else None
+    try:
+        with tempfile.TemporaryDirectory(prefix=".tracekit-", dir=beside) as folder:
+            exported = Path(folder, path.name)
+            export(str(exported))
+            if not _is_whole(exported):  # torch reports no failure to write
+                raise TracekitError(
+                    f"Cannot write {path}: the recording was cut short, as when the disk is full; "
+                    "free some space or choose another output."
+                )
+            if without_step is None and beside:
+                exported.replace(path)
+                return
+            with atomic_write(path) as file, exported.open("rb") as source:
+                if without_step is None:
+                    shutil.copyfileobj(source, file)
+                else:
+                    file.write(drop_step(source.read(), without_step))
+    except OSError as error:
+        raise TracekitError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def _is_whole(path: Path) -> bool:
+    """A whole file closes its list of events, and then its outermost object."""
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - 8192))
+        return re.search(rb'\]\s*(,\s*"\w+":\s*"[^"]*"\s*)+\}\s*\Z', file.read()) is not None
+
+
+def drop_step(trace: bytes, step: str) -> bytes:
+    """The trace without its last step, which never ended, and without the work that it launched."""
+    try:
+        document = msgspec.json.decode(trace, type=dict[str, msgspec.Raw])
+        texts = msgspec.json.decode(document["traceEvents"], type=list[msgspec.Raw])
+        events = msgspec.json.decode(document["traceEvents"], type=list[_Event])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        # The reader can repair what torch corrupted; the work stays, as that of no step.
+        return trace.replace(f'"{step}"'.encode(), f'"{RANGE_PREFIX}unfinished"'.encode())
+
+    cut = min((event.ts for event in events if event.name == step), default=float("inf"))
+    late = [event for event in events if event.ts >= cut]
+    launches = {e.args.correlation for e in late if e.cat.endswith(_LAUNCH_CATEGORIES)}
+    ranges = {event.args.external_id for event in late if event.cat == "user_annotation"}
+    arrows = {event.id for event in late if event.cat == "fwdbwd"}
+
+    def belongs_to_step(event: _Event) -> bool:
+        if event.cat in _DEVICE_CATEGORIES:
+            return event.args.correlation in launches
+        if event.cat == "ac2g":
+            return event.id in launches
+        if event.cat == "fwdbwd":
+            return event.id in arrows
+        if event.cat == "gpu_user_annotation":
+            return event.args.external_id in ranges
+        return event.ph != "M" and event.ts >= cut
+
+    kept = [text for text, event in zip(texts, events, strict=True) if not belongs_to_step(event)]
+    document["traceEvents"] = msgspec.Raw(b"[\n  " + b",\n  ".join(kept) + b"\n]")
+    return msgspec.json.encode(document)

@@ -1,0 +1,102 @@
+"""One session of torch's profiler: prepared, started, stopped and saved, all on one thread."""
+
+from __future__ import annotations
+
+import os
+import threading
+from pathlib import Path
+
+import torch
+
+from tracekit.capture import devices, torch_private, trace_file
+from tracekit.capture.other_profilers import other_profilers
+from tracekit.capture.probes import Probe
+from tracekit.capture.ranges import STEP_RANGE, OwnRange, Ranges
+from tracekit.capture.settings import Settings
+from tracekit.run_format import WarningMeta
+
+
+class Window:
+    def __init__(self, settings: Settings, ranges: Ranges, *, at_start: bool) -> None:
+        """Prepare the profiler. `at_start`: the program may not have set up its device yet."""
+        self.thread = threading.current_thread()
+        self.recording = False
+        self.completed_steps = 0
+        self.warnings: list[WarningMeta] = []
+        self.device = devices.accelerator(or_available=at_start)
+        self._ranges = ranges
+        self._step: OwnRange | None = None
+        self._unfinished: str | None = None
+
+        activities = [torch.profiler.ProfilerActivity.CPU]
+        if self.device and (activity := self.device.activity):
+            activities.append(activity)
+            devices.protect_cuda_graphs()
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else each start and stop prints a line
+        self._profiler = torch.profiler.profile(
+            activities=activities,
+            record_shapes=settings.shapes,
+            profile_memory=settings.memory,
+            with_stack=settings.stack,
+            **(torch_private.all_threads_options() if settings.all_threads else {}),
+        )
+        with other_profilers.ignored():
+            self._profiler.prepare_trace()
+
+    def start(self) -> None:
+        if self.device:
+            self.device.synchronize()  # else earlier steps' kernels would appear, with no launch
+        self._profiler.start_trace()
+        self.recording = True
+        self._ranges.start()
+        Probe.ranges = self._ranges
+
+    def begin_step(self, number: int) -> None:
+        self._ranges.step = number
+        step = OwnRange(f"{STEP_RANGE}{number}")
+        step.__enter__()
+        self._step = step
+        self._ranges.resume()
+
+    def end_step(self) -> None:
+        self._close_step()
+        self.completed_steps += 1
+
+    def stop(self) -> None:
+        if not self.recording:
+            self._profiler.start_trace()  # a prepared profiler can be released in no other way
+        Probe.ranges = None
+        self._unfinished = self._step.name if self._step else None
+        self._close_step()
+        self._ranges.stop()
+        self.recording = False
+        try:
+            if self.device:
+                self.device.synchronize()
+                self._check_buffer()
+        finally:
+            with other_profilers.ignored():
+                self._profiler.stop_trace()
+
+    def save(self, path: Path) -> None:
+        trace_file.save(self._profiler.export_chrome_trace, path, without_step=self._unfinished)
+
+    def abandon_after_fork(self) -> None:
+        """The copy of a session in a forked process must be neither stopped nor fed."""
+        Probe.ranges = None
+        if self.recording:
+            torch_private.silence_inherited_profiler(self._profiler)
+
+    def _close_step(self) -> None:
+        self._ranges.suspend()
+        step, self._step = self._step, None
+        if step:
+            step.__exit__(None, None, None)
+
+    def _check_buffer(self) -> None:
+        if torch_private.device_buffer_filled():
+            message = (
+                "The device's trace buffer filled, so later kernels are missing and device times "
+                "are too low; record fewer steps with --active."
+            )
+            self.warnings.append(WarningMeta("device_buffer_full", message))
