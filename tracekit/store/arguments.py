@@ -1,5 +1,6 @@
 """Keeps the events' arguments out of memory, as they are most of a file."""
 
+import itertools
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -55,7 +56,7 @@ class SpooledArguments:
         is_apart = (starts[1:] - ends[:-1] > _NEARBY) | (np.diff(starts // _LARGEST_READ) != 0)
         cuts = [0, *(np.flatnonzero(is_apart) + 1).tolist(), len(rows)]
         found = np.empty(len(rows), dtype=object)
-        for first, last in zip(cuts, cuts[1:], strict=False):
+        for first, last in itertools.pairwise(cuts):
             origin = int(starts[first])
             text = self.spool.read(origin, int(ends[last - 1]))
             spans = (starts[first:last] - origin).tolist(), (ends[first:last] - origin).tolist()

@@ -2,15 +2,17 @@
 
 import functools
 import itertools
+import struct
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec import Raw, Struct
+from numpy.typing import NDArray
 
 from tracekit.events import NONE, Collective, Inputs, Ints, Kind, Mask, Track
 from tracekit.store import nanoseconds, schema
@@ -23,6 +25,13 @@ Columns = dict[str, Ints]
 # Stand in the duration column until begins and ends are paired.
 BEGIN = nanoseconds.IMPOSSIBLE - 1
 END = nanoseconds.IMPOSSIBLE - 2
+
+_DURATION_BY_ROLE = np.array([0, 0, BEGIN, END, nanoseconds.IMPOSSIBLE])
+
+# NumPy takes a plain integer many times faster than a member of an enum.
+_SPAN, _INSTANT, _BROKEN = Role.SPAN.value, Role.INSTANT.value, Role.BROKEN.value
+_FLOW_START, _FLOW_END = Role.FLOW_START.value, Role.FLOW_END.value
+_METADATA, _PYTHON = Role.METADATA.value, Kind.PYTHON.value
 
 _MEMORY_EVENT = "[memory]"
 _MEMORY_FIELDS = ("device_type", "device_id", "bytes", "total_allocated", "total_reserved")
@@ -39,6 +48,15 @@ class Batch:
     lists: dict[str, Sequence[Any]]  # by the name of the column that indexes each
     track_names: dict[Track, str] = field(default_factory=dict)
     arguments: bytes = b""  # of all rows, end to end
+
+
+class _Site(NamedTuple):
+    """What follows from an event's phase, category, process and thread."""
+
+    role: Role
+    kind: Kind
+    category: str
+    track: Track
 
 
 class _WithArguments(Struct, gc=False):
@@ -67,11 +85,11 @@ def decode(text: bytes, *, keep_arguments: bool) -> Batch:
         events = schema.EVENTS.decode(fitted)
     batch = _to_columns(events, fitted)
     if keep_arguments:
-        holders = _pick(_ARGUMENTS.decode(text), batch.rows["position"])
-        arguments: list[Any] = [holder.args for holder in holders]
+        holders = _ARGUMENTS.decode(text)
+        arguments: list[Any] = [holders[at].args for at in batch.rows["position"].tolist()]
         if fitted is not text:
             arguments = [raw if bytes(raw)[:1] == b"{" else b"{}" for raw in arguments]
-        batch.rows["argument_size"] = _integers(map(len, arguments))
+        batch.rows["argument_size"] = _array(list(map(len, arguments)))
         batch.arguments = b"".join(arguments)
     return batch
 
@@ -81,93 +99,83 @@ def numbering() -> "defaultdict[Any, int]":
     return defaultdict(itertools.count().__next__)
 
 
+def _array(values: Sequence[float], code: str = "q") -> NDArray[Any]:
+    """About twice as fast as any of NumPy's own ways."""
+    return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
+
+
 def _intern(values: Iterable[Key]) -> tuple[Ints, list[Key]]:
     numbers = numbering()
-    return _integers(map(numbers.__getitem__, values)), list(numbers)
+    return _array([numbers[value] for value in values], "i"), list(numbers)
 
 
-def _integers(values: Iterable[int]) -> Ints:
-    return np.fromiter(values, np.int64)
+def _select(items: list[T], wanted: Mask) -> list[T]:
+    return list(itertools.compress(items, wanted.tobytes())) if wanted.any() else []
 
 
-def _pick(items: list[T], positions: Ints) -> list[T]:
-    return [items[position] for position in positions.tolist()]
+def _sites(events: list[Event]) -> tuple[Ints, list[_Site]]:
+    """Few sites occur, and in long runs, so this is far cheaper than four columns."""
+    numbers = numbering()
+    found = []
+    phase = category = pid = tid = None
+    number = NONE
+    for e in events:
+        if e.cat != category or e.ph != phase or e.tid != tid or e.pid != pid:
+            phase, category, pid, tid = site = e.ph, e.cat, e.pid, e.tid
+            number = numbers[site]
+        found.append(number)
+    return _array(found), [_site(*site) for site in numbers]
 
 
 @functools.lru_cache(maxsize=4096)
-def _describe(
-    phase: str, category: str, pid: int | str, tid: int | str
-) -> tuple[Role, Kind, Track]:
+def _site(phase: str, category: str, pid: int | str, tid: int | str) -> _Site:
     role = schema.role_of(phase, category)
-    return role, schema.kind_of(role, category, pid), schema.track_of(pid, tid)
+    return _Site(role, schema.kind_of(role, category, pid), category, schema.track_of(pid, tid))
 
 
 def _to_columns(events: list[Event], text: bytes) -> Batch:
-    # Few combinations of these four occur, so one look-up an event serves for them all.
-    site, sites = _intern([(e.ph, e.cat, e.pid, e.tid) for e in events])
-    described = [_describe(*key) for key in sites]
-    role = _integers(role for role, _, _ in described)[site]
-    kind = _integers(kind for _, kind, _ in described)[site]
-    start = nanoseconds.timestamps(np.fromiter([e.ts for e in events], np.float64), text)
+    site, sites = _sites(events)
+    role = _array([found.role for found in sites], "b")[site]
+    kind = _array([found.kind for found in sites], "b")[site]
+    site = site.astype(np.int32)
+    start = nanoseconds.timestamps(_array([e.ts for e in events], "d"), text)
     is_timed = start != nanoseconds.IMPOSSIBLE
 
-    def where(test: Mask) -> tuple[Ints, list[Event]]:
-        positions = np.flatnonzero(test)
-        return positions, _pick(events, positions)
+    is_memory = (role == _INSTANT) & is_timed
+    is_memory[is_memory.copy()] = [e.name == _MEMORY_EVENT for e in _select(events, is_memory)]
+    memory = _memory_columns(_select(events, is_memory))
+    if memory:
+        memory |= {"time": start[is_memory], "track": site[is_memory]}
 
-    is_row = role <= Role.BROKEN
-    positions, found = where(role == Role.BROKEN)
-    is_row[positions] = [bool(e.name or e.cat) for e in found]  # some writers end a list with {}
-
-    positions, found = where((role == Role.INSTANT) & is_timed)
-    positions, found = where_named(positions, found)
-    is_row[positions] = False
-    memory = {"time": start[positions], "track": site[positions], **_memory_columns(found)}
-
-    positions, found = where(((role == Role.FLOW_START) | (role == Role.FLOW_END)) & is_timed)
-    flows = {
-        "id": _integers(_flow_id(e.id) for e in found),
-        "track": site[positions],
-        "time": start[positions],
-        "is_start": (role[positions] == Role.FLOW_START).astype(np.int8),
-    }
+    is_flow = ((role == _FLOW_START) | (role == _FLOW_END)) & is_timed
+    flows: Columns = {}
+    if ids := [_flow_id(e.id) for e in _select(events, is_flow)]:
+        flows = {"id": _array(ids), "track": site[is_flow], "time": start[is_flow]}
+        flows["is_start"] = (role[is_flow] == _FLOW_START).view(np.int8)
 
     track_names = {
         schema.track_of(e.pid, e.tid): e.args.name
-        for e in where(role == Role.METADATA)[1]
+        for e in _select(events, role == _METADATA)
         if e.name == "thread_name" and e.args.name
     }
 
-    positions, found = where(is_row)
-    name, names = _intern([e.name for e in found])
-    columns, lists = _argument_columns(found, kind[positions])
-    rows = {
-        "position": positions,
-        "start": start[positions],
-        "duration": _durations(found, role[positions]),
-        "kind": kind[positions],
-        "category": site[positions],
-        "name": name,
-        "track": site[positions],
-        **columns,
-    }
-    lists["name"] = names
-    lists["category"] = [category for _, category, _, _ in sites]
-    lists["track"] = [track for _, _, track in described]
+    is_row, is_broken = (role <= _BROKEN) & ~is_memory, role == _BROKEN
+    # Some writers end their list with `{}`, which is no loss.
+    is_row[is_broken] = [bool(e.name or e.cat) for e in _select(events, is_broken)]
+    found, at = _select(events, is_row), np.flatnonzero(is_row)
+    rows, lists = _argument_columns(found, kind[at])
+    rows["name"], lists["name"] = _intern([e.name for e in found])
+    rows["category"] = rows["track"] = site[at]
+    rows["duration"] = _durations(found, role[at])
+    rows |= {"position": at.astype(np.int32), "start": start[at], "kind": kind[at]}
+    lists["category"] = [found.category for found in sites]
+    lists["track"] = [found.track for found in sites]
     return Batch(len(events), rows, flows, memory, lists, track_names)
 
 
-def where_named(positions: Ints, instants: list[Event]) -> tuple[Ints, list[Event]]:
-    is_memory = [e.name == _MEMORY_EVENT for e in instants]
-    return positions[np.array(is_memory, dtype=bool)], list(itertools.compress(instants, is_memory))
-
-
 def _durations(events: list[Event], role: Ints) -> Ints:
-    duration = nanoseconds.from_floats(np.fromiter([e.dur for e in events], np.float64))
-    if role.any():
-        by_role = np.array([0, 0, BEGIN, END, nanoseconds.IMPOSSIBLE])
-        return np.where(role == Role.SPAN, duration, by_role[role])
-    return duration
+    duration = nanoseconds.from_floats(_array([e.dur for e in events], "d"))
+    return np.where(role == _SPAN, duration, _DURATION_BY_ROLE[role]) if role.any() else duration
 
 
 def _signed(number: int) -> int:
@@ -183,40 +191,45 @@ def _flow_id(identifier: int | str) -> int:
 
 
 def _memory_columns(events: list[Event]) -> Columns:
+    if not events:
+        return {}
     args = [e.args for e in events]
-    columns = {name: _integers(map(attrgetter(name), args)) for name in _MEMORY_FIELDS}
-    return {**columns, "address": _integers(_signed(a.address) for a in args)}
+    columns = {name: _array(list(map(attrgetter(name), args))) for name in _MEMORY_FIELDS}
+    return {**columns, "address": _array([_signed(a.address) for a in args])}
 
 
 def _argument_columns(events: list[Event], kind: Ints) -> tuple[Columns, dict[str, Sequence[Any]]]:
+    """A column in which no row has a value is left out."""
     columns: Columns = {}
     # Python frames are most of a trace that has them, and carry none of these.
-    rows = np.flatnonzero(kind != Kind.PYTHON)
-    args = [events[row].args for row in rows.tolist()]
+    is_read = kind != _PYTHON
+    rows, args = np.flatnonzero(is_read), [e.args for e in _select(events, is_read)]
 
     def fill(name: str, at: Ints, values: Ints) -> None:
-        columns[name] = np.full(len(events), NONE)
-        columns[name][at] = values
+        if (values != NONE).any():
+            columns[name] = np.full(len(events), NONE, values.dtype)
+            columns[name][at] = values
 
-    def having(test: list[bool]) -> tuple[Ints, Iterable[Args]]:
-        return rows[np.frombuffer(bytes(test), dtype=bool)], itertools.compress(args, test)
+    def having(test: list[bool]) -> tuple[Ints, list[Args]]:
+        wanted = np.frombuffer(bytes(test), dtype=bool)
+        return rows[wanted], _select(args, wanted)
 
-    fill("correlation", rows, _integers([a.correlation for a in args]))
-    fill("sequence", rows, _integers([a.sequence for a in args]))
-    fill("forward_thread", rows, _integers([a.forward_thread for a in args]))
-    columns["unfinished"] = np.zeros(len(events), np.int8)
-    columns["unfinished"][having([not a.finished for a in args])[0]] = 1
+    fill("correlation", rows, _array([a.correlation for a in args]))
+    fill("sequence", rows, _array([a.sequence for a in args]))
+    fill("forward_thread", rows, _array([a.forward_thread for a in args]))
 
     absent = schema.ABSENT
     at, found = having([a.dims is not absent or a.early_dims is not absent for a in args])
-    index, inputs = _intern(
-        [b"\0".join((a.dims or a.early_dims, a.types, a.values)) for a in found]
-    )
+    parts: list[Any] = [(a.dims or a.early_dims, a.types, a.values) for a in found]
+    index, inputs = _intern(map(b"\0".join, parts))
     fill("inputs", at, index)
 
     at, found = having([a.collective is not None for a in args])
     index, collectives = _intern(map(_collective, found))
     fill("collective", at, index)
+
+    at, _ = having([not a.finished for a in args])
+    fill("unfinished", at, np.ones(len(at), np.int8))
     return columns, {"inputs": inputs, "collective": collectives}
 
 

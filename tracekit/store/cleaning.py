@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracekit.errors import TraceWarning
-from tracekit.events import Events, Ints, Kind, Mask
+from tracekit.events import MODULE_PREFIX, NONE, STEP_PREFIX, Events, Ints, Kind, Mask
 from tracekit.store.batch import BEGIN, Columns
 from tracekit.store.damage import Damage, Fault
 from tracekit.store.nanoseconds import IMPOSSIBLE
@@ -13,6 +13,7 @@ from tracekit.units import counted
 _HOUR = 3600 * 10**9
 _LONGEST_TRACE = 14 * 24 * _HOUR
 _MOST_NAMED = 4
+_DEEPEST_STACK = 500  # frames that may truly be open when the profiler stops
 
 
 def drop_impossible(rows: Columns, names: list[str], damage: Damage) -> None:
@@ -29,8 +30,9 @@ def drop_impossible(rows: Columns, names: list[str], damage: Damage) -> None:
         ends, is_unpaired = join_pairs(rows, names.index("") if "" in names else None)
         is_dropped[ends] = True
         drop(Fault.UNPAIRED, is_unpaired)
-    is_too_long = (rows["duration"] > _LONGEST_TRACE) & (rows["unfinished"] == 0)
+    is_too_long = (rows["duration"] > _LONGEST_TRACE) & (rows["unfinished"] == NONE)
     drop(Fault.TIME, (rows["duration"] < 0) | is_too_long)
+    drop(Fault.ENDLESS, _endless_frames(rows, names, ~is_dropped))
     if is_dropped.any():
         is_kept = ~is_dropped
         for name in rows:
@@ -55,9 +57,34 @@ def _starts_impossibly(start: Ints) -> Mask:
     return is_impossible
 
 
+def _endless_frames(rows: Columns, names: list[str], is_kept: Mask) -> Mask:
+    """When the tracer misses returns, frames run on until it stops, and modules swallow the rest.
+
+    Some frames are truly open then, so this needs a module among them, and proof: more of them
+    than any stack holds, or a module that was called in one step and is still open in the next.
+    """
+    is_frame: Mask = (rows["kind"] == Kind.PYTHON) & is_kept
+    if not is_frame.any():
+        return is_frame
+    start, end = rows["start"], rows["start"] + rows["duration"]
+    stop = end.max(where=is_frame, initial=IMPOSSIBLE)
+    is_endless: Mask = is_frame & (end == stop)
+    at = np.flatnonzero(is_endless)
+    is_module = [names[name].startswith(MODULE_PREFIX) for name in rows["name"][at].tolist()]
+    modules = at[np.array(is_module)]
+    if len(modules) > 1:
+        is_step = np.array([name.startswith(STEP_PREFIX) for name in names])[rows["name"]]
+        steps = np.sort(start[is_step & is_kept & (rows["kind"] <= Kind.ANNOTATION)])
+        begun = np.searchsorted(steps, start[modules], side="right")
+        outlives_step = (begun > 0) & (begun < np.searchsorted(steps, stop))
+        if outlives_step.any() or np.bincount(rows["track"][at]).max() > _DEEPEST_STACK:
+            return is_endless
+    return np.zeros_like(is_endless)
+
+
 def clip_unfinished(rows: Columns, source: str) -> list[TraceWarning]:
     """An operator that outlived the recording is given a made-up end, which may be far too late."""
-    is_unfinished = (rows["unfinished"] != 0) & (rows["kind"] != Kind.INSTANT)
+    is_unfinished = (rows["unfinished"] != NONE) & (rows["kind"] != Kind.INSTANT)
     at = np.flatnonzero(is_unfinished)
     if not len(at):
         return []

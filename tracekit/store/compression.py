@@ -106,9 +106,9 @@ class _Zstd:
 
 
 def _gzip(blocks: Blocks, window_bits: int = 31) -> Blocks:
-    from isal import isal_zlib
+    from isal import igzip_lib
 
-    return _members(blocks, lambda: _Inflater(window_bits), isal_zlib.error)
+    return _members(blocks, lambda: _Inflater(window_bits), igzip_lib.IsalError)
 
 
 def _zstd(blocks: Blocks) -> Blocks:

@@ -8,6 +8,8 @@ from tracekit.store import limits
 from tracekit.store.batch import Batch
 from tracekit.store.pieces import Piece
 
+LOOKAHEAD = 4096  # text after a value that may bear on how it is mended
+
 
 class Cursor:
     def __init__(self, pieces: Iterator[Piece], *, count_lines: bool) -> None:
@@ -43,9 +45,10 @@ class Cursor:
             self._lines += self.text.count(b"\n", 0, self.position)
         self._origin = self.offset
         rest = self.text[self.position :]
-        self.check_size(len(rest) // 2 if len(rest) < self._largest else len(rest) - (1 << 16))
+        self.check_size(len(rest) - LOOKAHEAD)
         parts, size = [rest] if rest else [], len(rest)
-        while size <= len(rest) or size < min(2 * len(rest), self._largest + (1 << 17)):
+        wanted = min(2 * len(rest), self._largest + LOOKAHEAD)
+        while size <= max(len(rest), wanted):
             piece = next(self._pieces, None)
             if piece is None:
                 self.is_final = True

@@ -11,8 +11,8 @@ from tracekit.store.damage import Fault
 
 DEEPEST_KEPT = 400  # well within what the decoder's recursion allows
 
-_EVENT_KEY = rb'"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp|s)"\s*:'
-BETWEEN_EVENTS = rb"\}\s*,\s*(?P<event>\{)\s*" + _EVENT_KEY
+EVENT_KEY = rb'"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp|s)"\s*:'
+BETWEEN_EVENTS = rb"\}\s*,\s*(?P<event>\{)\s*" + EVENT_KEY
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _SEPARATORS = re.compile(rb"[ \t\r\n,]*")
@@ -30,7 +30,7 @@ _WORD_ENDS = re.compile(rb"[,\n()\[\]{}]")
 # Each also matches a start of itself that the end of the text cuts short.
 _NEXT_KEY = re.compile(rb'"(?:[^"\\\n]|\\.)*(?:\\?\Z|"\s*(?::|\Z))|\Z')
 _NEXT_DAMAGED_KEY = re.compile(rb'"\w[^\n:,{}]{0,200}"\s*:')
-_READ_KEY = re.compile(rb'\s*,\s*(?:%b|"(?:correlation|Sequence number|Input))' % _EVENT_KEY)
+_READ_KEY = re.compile(rb'\s*,\s*(?:%b|"(?:correlation|Sequence number|Input))' % EVENT_KEY)
 
 _MOST_GUESSES = 200_000  # for one value, so that no text takes quadratic time
 _QUOTE, _OBJECT_END, _LIST_END = b'"}]'
@@ -156,8 +156,8 @@ class Mender:
     def _damaged_string_end(self) -> int:
         """The first quote that could end it, or a later one that pairs its quotes and brackets."""
         text, first = self._text, None
-        quotes, brackets, counted_to = 0, 0, self.position + 1
-        for found in _QUOTES.finditer(text, counted_to):
+        brackets, counted_to = 0, self.position + 1
+        for quotes, found in enumerate(_QUOTES.finditer(text, counted_to)):
             self._guess()
             if found["event"]:
                 break
@@ -169,7 +169,6 @@ class Mender:
                 first = first or end
                 if brackets <= 0 and _READ_KEY.match(text, end):
                     break
-            quotes += 1
         else:
             if first is None or not self._is_final:
                 raise Incomplete

@@ -20,8 +20,9 @@ class Piece:
     comma: int | None = None  # the place of the comma after its last event, if it ends with one
     batch: Batch | None = None  # its events, if it decoded
 
-    def as_list(self) -> bytes:
-        return b"".join((b"[", memoryview(self.text)[: self.comma], b"]"))
+    def list_parts(self) -> tuple[bytes, memoryview, bytes]:
+        """Together, its events as a JSON list."""
+        return b"[", memoryview(self.text)[: self.comma], b"]"
 
 
 def cut(blocks: Iterable[bytes]) -> Iterator[Piece]:

@@ -1,6 +1,7 @@
 """Reads one trace file into an event table."""
 
 import contextlib
+import functools
 import os
 import stat
 import sys
@@ -10,7 +11,7 @@ from typing import Any, BinaryIO
 
 from tracekit.errors import TracekitError
 from tracekit.events import Events
-from tracekit.store import batch, cleaning, pieces, refusals
+from tracekit.store import batch, cleaning, pieces, refusals, workers
 from tracekit.store.arguments import Spool
 from tracekit.store.cursor import Cursor
 from tracekit.store.damage import Damage
@@ -68,23 +69,19 @@ def _size(file: BinaryIO) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
-def _decoded(stream: TextStream, options: ReadOptions) -> Iterator[pieces.Piece]:
-    for piece in pieces.cut(stream):
-        if piece.comma is not None:
-            piece.batch = batch.try_decode(piece.as_list(), keep_arguments=options.keep_arguments)
-        yield piece
-
-
 def _read(file: BinaryIO, source: str, options: ReadOptions, spool: Spool | None) -> Events:
     damage = Damage(source, strict=options.strict)
     stream, size = TextStream(file, damage), _size(file)
     table = Table(spool, keep_positions=options.strict)
-    cursor = Cursor(_decoded(stream, options), count_lines=options.strict)
+    decode = functools.partial(batch.try_decode, keep_arguments=options.keep_arguments)
+    decoded = workers.decoded(pieces.cut(stream), decode, parallel=options.parallel)
+    cursor = Cursor(decoded, count_lines=options.strict)
     scanner = Scanner(cursor, damage, keep_arguments=options.keep_arguments)
-    for found in scanner.batches():
-        table.add(found)
-        if options.progress:
-            options.progress(source, min(stream.bytes_read / size, 0.99) if size else None)
+    with contextlib.closing(decoded):
+        for found in scanner.batches():
+            table.add(found)
+            if options.progress:
+                options.progress(source, min(stream.bytes_read / size, 0.99) if size else None)
 
     rows = table.take_rows()
     cleaning.drop_impossible(rows, table.list_of("name"), damage)

@@ -13,23 +13,22 @@ import msgspec
 
 from tracekit.store import batch, refusals, tokens
 from tracekit.store.batch import Batch
-from tracekit.store.cursor import Cursor
+from tracekit.store.cursor import LOOKAHEAD, Cursor
 from tracekit.store.damage import Damage, Fault
-from tracekit.store.mend import BETWEEN_EVENTS, DEEPEST_KEPT, Garbled, Incomplete, Mender
+from tracekit.store.mend import BETWEEN_EVENTS, DEEPEST_KEPT, EVENT_KEY, Garbled, Incomplete, Mender
 
 _EVENTS_KEY = "traceEvents"
-_LOOKAHEAD = 4096  # text after a mended value that may bear on how it is read
 _MOST_LOOSE_EVENTS = 2000
 
 _SPACE = re.compile(rb"\s*")
 _SEPARATORS = re.compile(rb"[\s,]*")
 _PADDING = re.compile(rb"[\s\0]*")
 _BARE_LIST = re.compile(rb"\[\s*(?:[{\]]|\Z)")
-_NEXT_EVENT = re.compile(
-    BETWEEN_EVENTS
-    + rb'|\}\s*(?P<end>\])\s*(?:,\s*"(?:traceName|displayTimeUnit|baseTime)|\}?\s*\Z)'
-)
-_NEXT_KEY = re.compile(rb'(?P<event>")traceEvents"\s*:')
+# Where to go on after a garbled stretch: at the group that matched.
+_LIST_END = rb"""(\])\s*(?:,\s*"(?:traceName|displayTimeUnit|baseTime)|\}?\s*\Z)"""
+_AFTER_EVENT = re.compile(rb'%b|(\{)\s*"ph"\s*:|\}\s*%b' % (BETWEEN_EVENTS, _LIST_END))
+_AFTER_JUNK = re.compile(rb"(\{)\s*%b|%b" % (EVENT_KEY, _LIST_END))
+_AFTER_HEADER = re.compile(rb'(")(?:traceEvents|baseTimeNanoseconds|distributedInfo)"\s*:')
 _VALUE_END = re.compile(r"trailing characters \(byte (\d+)\)")
 _VALIDATOR = msgspec.json.Decoder(msgspec.Raw)
 
@@ -44,9 +43,9 @@ class Scanner:
 
     def batches(self) -> Iterator[Batch]:
         cursor = self._cursor
-        head = cursor.ahead(_LOOKAHEAD)
+        head = cursor.ahead(LOOKAHEAD)
         cursor.skip(_SPACE)
-        opening = cursor.ahead(_LOOKAHEAD)
+        opening = cursor.ahead(LOOKAHEAD)
         try:
             if re.match(rb'\{\s*(?:["}]|\Z)', opening):
                 yield from self._object()
@@ -97,11 +96,11 @@ class Scanner:
                 else:
                     self.header[key] = _decoded(self._value(is_event=False))
             except Garbled:
-                if has_events:
-                    self._fault(Fault.TRAILING, cursor.position)
-                    cursor.position, cursor.is_final = len(cursor.text), True
-                    return
-                self._skip_to(_NEXT_KEY, first=0)
+                if not self._skip_to(_AFTER_HEADER):
+                    if has_events:
+                        self._fault(Fault.GARBLED, cursor.position)
+                    cursor.position = len(cursor.text)
+                    break
                 commas = 0
         if not has_events:
             raise refusals.by_keys(self.header)
@@ -109,7 +108,7 @@ class Scanner:
     def _key(self) -> str:
         cursor = self._cursor
         while True:
-            cursor.ahead(_LOOKAHEAD)
+            cursor.ahead(LOOKAHEAD)
             mender = self._mender(is_event=False)
             try:
                 key = mender.key()
@@ -135,29 +134,23 @@ class Scanner:
                 self._loose.append(self._value(is_event=True))
                 commas = 1
             except Garbled:
-                self._skip_garbled_event(byte)
+                if not self._skip_to(_AFTER_EVENT if byte == b"{" else _AFTER_JUNK):
+                    raise Incomplete from None
                 commas = 0
             if len(self._loose) >= _MOST_LOOSE_EVENTS:
                 yield from self._flush()
 
-    def _skip_garbled_event(self, byte: bytes) -> None:
-        cursor = self._cursor
-        if byte == b"{":
-            self._skip_to(_NEXT_EVENT, first=0)
-        else:
-            self._skip_to(_AFTER_JUNK, first=1)
-        cursor.skip(_SPACE)
-
-    def _skip_to(self, pattern: "re.Pattern[bytes]", first: int) -> None:
+    def _skip_to(self, resumption: "re.Pattern[bytes]") -> bool:
+        """Drop a garbled stretch, unless it runs to the end of the file."""
         cursor = self._cursor
         while True:
-            found = pattern.search(cursor.text, cursor.position + first)
+            found = resumption.search(cursor.text, cursor.position + 1)
             if found and (cursor.is_final or found.end() < len(cursor.text)):
-                break
+                self._fault(Fault.GARBLED, cursor.position)
+                cursor.position = found.start(found.lastindex or 0)
+                return True
             if not cursor.extend():
-                raise Incomplete
-        self._fault(Fault.GARBLED, cursor.position)
-        cursor.position = found.start(found.lastgroup or 0)
+                return False
 
     def _flush(self) -> Iterator[Batch]:
         if self._loose:
@@ -212,7 +205,7 @@ class Scanner:
         value = None
         with contextlib.suppress(Garbled):
             value = mender.mend()
-        if not cursor.is_final and mender.position + _LOOKAHEAD > len(cursor.text):
+        if not cursor.is_final and mender.position + LOOKAHEAD > len(cursor.text):
             raise Incomplete
         if value is None:
             raise Garbled
@@ -223,11 +216,6 @@ class Scanner:
         for fault, position in mender.faults:
             self._fault(fault, position)
         self._cursor.position = mender.position
-
-
-_AFTER_JUNK = re.compile(
-    rb'(?P<event>\{)\s*"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp|s)"\s*:|(?P<end>\])\s*(?:,\s*"\w+"\s*:|\}?\s*\Z)'
-)
 
 
 def _decoded(value: bytes) -> Any:

@@ -54,6 +54,9 @@ class _Column:
             self._dtype, narrow = np.dtype(_I64), values.astype(_I64)
         self._data += narrow.data
 
+    def append_none(self, count: int) -> None:
+        self._data += b"\xff" * (count * self._dtype.itemsize)
+
     def array(self) -> Ints:
         return np.frombuffer(self._data, self._dtype)
 
@@ -63,10 +66,17 @@ class _Columns:
         self._columns = {name: _Column(dtype) for name, dtype in types.items()}
 
     def append(self, values: Columns, renumbered: Columns) -> None:
-        if not len(next(iter(values.values()))):
+        """A column that `values` lacks has NONE in each row."""
+        if not values:
             return
+        size = len(next(iter(values.values())))
         for name, column in self._columns.items():
-            column.append(renumbered[name][values[name]] if name in renumbered else values[name])
+            if name not in values:
+                column.append_none(size)
+            elif name in renumbered:
+                column.append(renumbered[name].take(values[name]))
+            else:
+                column.append(values[name])
 
     def take(self) -> Columns:
         return {name: self._columns.pop(name).array() for name in list(self._columns)}
@@ -74,7 +84,7 @@ class _Columns:
 
 class Table:
     def __init__(self, spool: Spool | None, *, keep_positions: bool) -> None:
-        extras = {"unfinished": _I8}
+        extras: dict[str, Any] = {"unfinished": _I8}
         if keep_positions:
             extras["position"] = _I32
         if spool:
