@@ -18,6 +18,11 @@ MODULE_RANGE = "tracekit::module#"  # + an index into `RankMeta.module_ranges`
 LABELLED_RANGE = "tracekit::range#"  # + an index into `RankMeta.labels`
 BACKWARD_RANGE = "tracekit::backward"  # around a call of autograd's engine
 
+# Moments, recorded as ranges with nothing inside.
+CENSUS_MARK = "tracekit::census"  # a window begins: one for each of `RankMeta.censuses`
+RELEASE_MARK = "tracekit::release#"  # + the address of CPU memory from before the window
+KERNEL_MARK = "tracekit::kernel#"  # + keys of `RankMeta.compiled_calls`, joined by commas
+
 
 class ScheduleMeta(Struct, kw_only=True):
     skip_first: int
@@ -54,6 +59,7 @@ class LoaderMeta(Struct, kw_only=True):
     pin_memory: bool
     persistent_workers: bool
     prefetch_factor: int | None
+    iterable: bool = False  # its dataset is an IterableDataset
 
 
 class OptimizerMeta(Struct, kw_only=True):
@@ -61,6 +67,30 @@ class OptimizerMeta(Struct, kw_only=True):
     foreach: bool | None
     fused: bool | None
     tensors: int
+
+
+class StorageMeta(Struct, array_like=True):
+    """The memory of a tensor that was alive at an edge of a window."""
+
+    device: str  # such as `cpu` or `cuda:0`
+    address: int
+    bytes: int
+    kind: str  # parameters, gradients, optimizer_state or other
+    module: str | None
+
+
+class CensusMeta(Struct):
+    at_start: list[StorageMeta]
+    at_end: list[StorageMeta]  # only those of modules and optimizers
+
+
+class CompiledCallMeta(Struct, array_like=True):
+    """A module call that torch.compile traced into a graph."""
+
+    key: str  # the same in every process, so that it holds in cached code
+    caller: str | None  # the key of the call around it in the graph
+    source: str  # how the compiled function reaches it, such as `L['self'].blocks.0`
+    path: str  # the module that was traced; the graph may later run for others like it
 
 
 class WarningMeta(Struct):
@@ -89,4 +119,6 @@ class RankMeta(Struct, kw_only=True):
     labels: list[str] = []
     loaders: list[LoaderMeta] = []
     optimizers: list[OptimizerMeta] = []
+    censuses: list[CensusMeta] = []  # with `memory`, one for each recording
+    compiled_calls: list[CompiledCallMeta] | None = None  # None without `compiled_modules`
     warnings: list[WarningMeta] = []  # what the recorder saw, such as `partial`

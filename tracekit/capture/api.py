@@ -12,9 +12,11 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, ClassVar
 
-from tracekit.capture import probes, run_folder
+# First, so that under `tracekit record` the modules below are whole when it sets itself up.
+import torch  # noqa: F401
+
+from tracekit.capture import other_profilers, probes, run_folder
 from tracekit.capture.job import Job
-from tracekit.capture.other_profilers import other_profilers
 from tracekit.capture.rank_writer import RankWriter
 from tracekit.capture.recorder import Recorder
 from tracekit.capture.schedule import Schedule
@@ -51,11 +53,11 @@ class Recording:
         with contextlib.ExitStack() as cleanup:
             writer = self._open_output(cleanup)
             recorder = Recorder(self._settings, writer)
-            cleanup.callback(probes.patches.remove)
+            other_profilers.watch()
             probes.install()
-            cleanup.callback(other_profilers.forget)
-            other_profilers.watch(recorder.make_way)
-            if other_profilers.running:
+            cleanup.callback(probes.patches.release)
+            other_profilers.clear_the_way()
+            if other_profilers.is_running():
                 raise TracekitError("Another profiler is running; stop it before recording.")
             recorder.begin()
             self._cleanup = cleanup.pop_all()
@@ -137,10 +139,8 @@ def _too_few_steps(seen: int) -> str:
 def _after_fork() -> None:
     recording, Recording._open = Recording._open, None
     if recording and recording._recorder:
-        if recording._recorder.window:
-            recording._recorder.window.abandon_after_fork()
+        recording._recorder.abandon_after_fork()
         recording._recorder = None
-        other_profilers.forget()
 
 
 if hasattr(os, "register_at_fork"):
@@ -156,6 +156,7 @@ def record(
     memory: bool = False,
     stack: bool = False,
     all_threads: bool = False,
+    compiled_modules: bool = False,
     force: bool = False,
 ) -> Recording:
     """Record the steps of a `with` block. Call `.step()` after each, and read `.run` afterwards.
@@ -173,6 +174,7 @@ def record(
         memory=memory,
         stack=stack,
         all_threads=all_threads,
+        compiled_modules=compiled_modules,
     )
     return Recording(settings, None if output is None else Path(output), force)
 
@@ -186,6 +188,7 @@ def profile(
     memory: bool = False,
     stack: bool = False,
     all_threads: bool = False,
+    compiled_modules: bool = False,
     force: bool = False,
 ) -> Run:
     """Call `fn` once for each step of the schedule, and return the recording."""
@@ -200,6 +203,7 @@ def profile(
         memory=memory,
         stack=stack,
         all_threads=all_threads,
+        compiled_modules=compiled_modules,
         force=force,
     ) as recording:
         while recording._recorder and not recording._recorder.done:

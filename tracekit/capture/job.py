@@ -23,14 +23,14 @@ class Job:
         self.identity: str | None = None  # the same on all ranks, and new for each job
         self._scope = f"tracekit/{scope}"
         self._trust_environment = trust_environment
-        self._grouped = False
+        self.grouped = False
 
     def refresh(self) -> None:
         """What is learnt is kept: the group may be gone by the time the recording is saved."""
-        if self._grouped:
+        if self.grouped:
             return
         if dist.is_available() and dist.is_initialized():
-            self._grouped = True
+            self.grouped = True
             self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
             self.identity = self.agree("job", os.urandom(8).hex())
         elif self._trust_environment and os.environ.get("RANK", "").isdecimal():
@@ -67,7 +67,7 @@ class Job:
         return f"{self._scope}/{key}"
 
     def _store(self) -> Any:
-        return torch_private.default_store() if self._grouped and self.world_size > 1 else None
+        return torch_private.default_store() if self.grouped and self.world_size > 1 else None
 
     def _ask(self, question: Callable[[Any], Any]) -> Any:
         store = self._store()

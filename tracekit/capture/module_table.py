@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import torch
 from torch import nn
 
 from tracekit.capture import torch_private
@@ -133,6 +134,8 @@ class _Builder:
 
 def type_name(module: nn.Module) -> str:
     """`fully_shard` turns a `Block` into an `FSDPBlock`, whose last base is the real class."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return str(getattr(module, "original_name", type(module).__name__))
     kind = type(module)
     if len(kind.__bases__) == 2 and kind.__name__ == f"FSDP{kind.__bases__[1].__name__}":
         kind = kind.__bases__[1]

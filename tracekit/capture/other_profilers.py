@@ -12,47 +12,60 @@ from tracekit.capture import torch_private
 from tracekit.capture.probes import Probe, patches
 
 
-class _OtherProfilers:
+class _Sessions:
     def __init__(self) -> None:
         self.running = False
-        self._make_way: Callable[[], None] | None = None
-        self._ours = False
-        self._start, self._stop = Probe("start"), Probe("stop")
-
-    def watch(self, make_way: Callable[[], None]) -> None:
-        """Have `make_way` called just before another profiler starts."""
-        self._make_way = make_way
-        self.running = self.running or torch_private.profiler_is_running()
-        self._start.watcher = self._stop.watcher = self
-        for owner, name in torch_private.profiler_entries():
-            patches.add(owner, name, self._start)
-        for emitter in (profiler.emit_nvtx, profiler.emit_itt):
-            patches.add(emitter, "__enter__", self._start)
-        for owner in (profiler.profile, profiler.emit_nvtx, profiler.emit_itt):
-            patches.add(owner, "__exit__", self._stop)
-
-    def forget(self) -> None:
-        self._make_way = self._start.watcher = self._stop.watcher = None
-        self.running = False
-
-    @contextlib.contextmanager
-    def ignored(self) -> Iterator[None]:
-        """Around our own use of the profiler."""
-        self._ours = True
-        try:
-            yield
-        finally:
-            self._ours = False
+        self.make_way: Callable[[], None] | None = None  # of the recorder that has the session
+        self.ours = False
 
     def enter(self, kind: str, subject: Any) -> None:
-        if self._ours or not getattr(subject, "enabled", True):
+        if self.ours or not getattr(subject, "enabled", True):
             return
+        if kind == "start" and self.make_way:
+            self.make_way()
         self.running = kind == "start"
-        if self.running and self._make_way:
-            self._make_way()
 
     def leave(self, call: Any, returned: bool) -> None:
         """Never called, as `enter` returns nothing."""
 
 
-other_profilers = _OtherProfilers()
+_sessions = _Sessions()
+_START, _STOP = Probe("start"), Probe("stop")
+_START.watcher = _STOP.watcher = _sessions
+
+
+def watch() -> None:
+    if not patches.in_use:
+        _sessions.running = False  # it may have stopped unseen
+    for owner, name in torch_private.profiler_entries():
+        patches.add(owner, name, _START)
+    for emitter in (profiler.emit_nvtx, profiler.emit_itt):
+        patches.add(emitter, "__enter__", _START)
+    for owner in (profiler.profile, profiler.emit_nvtx, profiler.emit_itt):
+        patches.add(owner, "__exit__", _STOP)
+
+
+def is_running() -> bool:
+    """Whether the session is taken. Ask only while having no window."""
+    return _sessions.running or bool(_sessions.make_way) or torch_private.profiler_is_running()
+
+
+def clear_the_way() -> None:
+    """Have the recorder of `tracekit record` yield to one that the program opens itself."""
+    if _sessions.make_way:
+        _sessions.make_way()
+
+
+def claim(make_way: Callable[[], None] | None) -> None:
+    """Have `make_way` called just before another profiler starts. None gives the session up."""
+    _sessions.make_way = make_way
+
+
+@contextlib.contextmanager
+def ignored() -> Iterator[None]:
+    """Around our own use of the profiler."""
+    _sessions.ours = True
+    try:
+        yield
+    finally:
+        _sessions.ours = False

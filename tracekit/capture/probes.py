@@ -30,7 +30,7 @@ class Watcher(Protocol):
 
 
 class Probe:
-    """What happens around one kind of call. Its first argument is the call's subject."""
+    """What happens around one kind of call."""
 
     ranges: Ranges | None = None  # set for all probes while a window is open
 
@@ -40,6 +40,9 @@ class Probe:
         self.kind = kind
         self.mark = mark
         self.watcher: Watcher | None = None
+
+    def subject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return args[0] if args else None
 
     def enter(self, subject: Any) -> Any:
         watcher = self.watcher
@@ -70,16 +73,20 @@ class _UserRangeStart(Probe):
 
 
 class _UserRangeEnd(Probe):
+    def subject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return args[0], not any(args[1:2])  # the range, and whether its block raised nothing
+
     def enter(self, subject: Any) -> Any:
-        return vars(subject).pop("tracekit_call", None)
+        return vars(subject[0]).pop("tracekit_call", None), subject[1]
 
     def leave(self, entered: Any, returned: bool) -> None:
-        if entered is not None and self.watcher:
-            self.watcher.leave(entered, returned)
+        call, block_returned = entered
+        if call is not None and self.watcher:
+            self.watcher.leave(call, returned and block_returned)
 
 
-def _enter(probe: Probe, arguments: tuple[Any, ...]) -> Any:
-    return probe.enter(arguments[0] if arguments else None)
+def _enter(probe: Probe, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return probe.enter(probe.subject(args, kwargs))
 
 
 def _leave(probe: Probe, entered: Any, returned: bool) -> None:
@@ -96,7 +103,7 @@ def wrap(inner: Callable[..., Any], probe: Probe) -> Callable[..., Any]:
         if is_dynamo_compiling() or (probe.watcher is None and Probe.ranges is None):
             return inner(*args, **kwargs)
         returned = False
-        entered = _hidden_enter(probe, args)
+        entered = _hidden_enter(probe, args, kwargs)
         try:
             result = inner(*args, **kwargs)
             returned = True
@@ -113,6 +120,7 @@ class Patches:
     def __init__(self) -> None:
         self._undo: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
         self._compilations: int | None = 0
+        self.in_use = 0  # by so many recorders
 
     def add(self, owner: Any, name: str, probe: Probe) -> None:
         if (id(owner), name) in self._undo:
@@ -128,8 +136,11 @@ class Patches:
         self._undo[id(owner), name] = owner, original if name in vars(owner) else None, wrapper
         setattr(owner, name, wrapper)
 
-    def remove(self) -> None:
+    def release(self) -> None:
         """Graphs compiled through a wrapper would recompile without it: then it stays, idle."""
+        self.in_use -= 1
+        if self.in_use:
+            return
         if self._compilations is None or self._compilations != torch_private.compilations():
             self._compilations = None
             return
@@ -152,6 +163,8 @@ patches = Patches()
 
 
 def install() -> None:
+    """`patches.release` undoes it."""
+    patches.in_use += 1
     patches.add(nn.Module, "__call__", MODULE)
     for owner, name in torch_private.autograd_entries():
         patches.add(owner, name, BACKWARD)

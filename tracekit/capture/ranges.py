@@ -107,7 +107,7 @@ class Ranges:
         return self._open(self._numbered(label), make=OwnRange)
 
     def note_loader(self, iterator: object) -> None:
-        key = id(torch_private.iterated_dataset(iterator))
+        key = id(torch_private.loader_identity(iterator))
         if key not in self.loaders:
             self.loaders[key] = torch_private.iterator_settings(iterator)
 

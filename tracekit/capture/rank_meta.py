@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.optim import Optimizer
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from tracekit.capture.module_table import ModuleTable, name_modules
 from tracekit.capture.ranges import Ranges
@@ -78,4 +78,5 @@ def _loader(loader: DataLoader[Any]) -> LoaderMeta:
         pin_memory=loader.pin_memory,
         persistent_workers=loader.persistent_workers,
         prefetch_factor=loader.prefetch_factor,
+        iterable=isinstance(loader.dataset, IterableDataset),
     )

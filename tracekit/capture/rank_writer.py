@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+from collections.abc import Callable
 from pathlib import Path
 
 from tracekit.capture import run_folder
@@ -14,13 +15,20 @@ _MOST_PROCESSES = 4096
 
 
 class RankWriter:
-    def __init__(self, folder: Path, run: RunMeta, job: Job) -> None:
+    def __init__(
+        self, folder: Path, run: RunMeta, job: Job, on_claim: Callable[[int], None] | None = None
+    ) -> None:
         self.folder = folder.absolute()  # the program may change its directory
         self.job = job
         self.rank_folder: Path | None = None
         self._run = run
+        self._on_claim = on_claim
         self._files: list[str] = []
         self._count = 0
+
+    @property
+    def has_saved(self) -> bool:
+        return bool(self._files)
 
     def is_wanted(self) -> bool:
         self.job.refresh()
@@ -36,6 +44,8 @@ class RankWriter:
         folder = self.rank_folder = self.rank_folder or self._claim()
         meta.rank, meta.world_size = int(folder.name), self.job.world_size
         meta.job = self.job.identity
+        if self._on_claim:
+            self._on_claim(meta.rank)
         try:
             if window:
                 name = f"cycle-{self._count}.json"
@@ -44,7 +54,7 @@ class RankWriter:
                 meta.recordings = [*meta.recordings, name]
             run_folder.write_meta(folder, self._run, meta)
         finally:
-            run_folder.discard_unsaved(folder)
+            run_folder.discard_unsaved(self.folder, meta.rank)
         for replaced in set(self._files) - set(meta.recordings):
             (folder / replaced).unlink(missing_ok=True)
         self._files = meta.recordings

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from tracekit.capture import devices, rank_meta
-from tracekit.capture.other_profilers import other_profilers
+from tracekit.capture import devices, other_profilers, rank_meta
+from tracekit.capture.module_table import ModuleTable
 from tracekit.capture.ranges import Ranges
 from tracekit.capture.rank_writer import RankWriter
 from tracekit.capture.settings import Settings
@@ -20,6 +20,19 @@ _LONGEST_AUTO_WAIT = 100
 _AUTO_NOTICE = 2  # steps, for the other ranks to learn of rank 0's decision
 
 
+class Observer:
+    """Adds to a rank's `meta`. This is the place for whatever else is to be noted of a window."""
+
+    def before_window(self, recorder: Recorder) -> None:
+        """The profiler is about to be prepared; the warmup steps follow."""
+
+    def before_recording(self, recorder: Recorder) -> None:
+        """The first active step is about to begin."""
+
+    def after_window(self, recorder: Recorder, modules: ModuleTable) -> None:
+        """The profiler has stopped, and what it recorded is about to be saved."""
+
+
 class Recorder:
     """Once a window is prepared, only the thread that prepared it may call `step` or `finish`."""
 
@@ -29,7 +42,7 @@ class Recorder:
         writer: RankWriter,
         *,
         first_step: int = 0,
-        before_window: Callable[[], None] | None = None,
+        observers: Sequence[Observer] = (),
     ) -> None:
         self.meta = RankMeta(
             rank=0, shapes=settings.shapes, memory=settings.memory, stack=settings.stack
@@ -42,7 +55,7 @@ class Recorder:
         self._settings = settings
         self._schedule = schedule = settings.schedule
         self._writer = writer
-        self._before_window = before_window
+        self._observers = observers
         self._ranges = Ranges()
         self._timer = StepTimer()
         self._cycles = 0
@@ -57,9 +70,13 @@ class Recorder:
         return bool(self.meta.recordings)
 
     def is_on_this_thread(self) -> bool:
-        return self.window is None or self.window.thread is threading.current_thread()
+        return self.window is None or self.window.thread == threading.get_ident()
 
-    def next_step_ends_cycle(self) -> bool:
+    def next_step_is_last(self) -> bool:
+        last_cycle = self._schedule is not None and self._cycles + 1 == self._schedule.repeat
+        return last_cycle and self._next_step_ends_cycle()
+
+    def _next_step_ends_cycle(self) -> bool:
         schedule, start = self._schedule, self._warmup_at
         if schedule is None or start is None:
             return False
@@ -69,8 +86,8 @@ class Recorder:
         """The first step, or the block that is recorded whole, starts now."""
         if self._schedule is not None:
             self._begin_step()
-        elif not other_profilers.running and (window := self._prepare()):
-            window.start()
+        elif not other_profilers.is_running() and (window := self._prepare()):
+            self._start(window)
 
     def step(self) -> None:
         schedule = self._schedule
@@ -78,7 +95,7 @@ class Recorder:
             return
         if self.window and self.window.recording:
             self.window.end_step()
-        ends_cycle = self.next_step_ends_cycle()
+        ends_cycle = self._next_step_ends_cycle()
         self.number += 1
         if ends_cycle:
             self._close_window()
@@ -96,11 +113,15 @@ class Recorder:
 
     def discard(self) -> None:
         self.done = True
-        window, self.window = self.window, None
-        if window:
-            window.stop()
+        self._stop_window()
 
-    def make_way(self) -> None:
+    def abandon_after_fork(self) -> None:
+        self.done = True
+        if self.window:
+            other_profilers.claim(None)
+            self.window.abandon_after_fork()
+
+    def _make_way(self) -> None:
         """Another profiler is about to start."""
         if self.window is None or not self.is_on_this_thread():
             return
@@ -126,7 +147,7 @@ class Recorder:
             if self._warmup_at is None:
                 self._warmup_at = self._auto_wait_end()
         if self._warmup_at == self.number:
-            if other_profilers.running:
+            if other_profilers.is_running():
                 self._timer.take()
                 self._warmup_at, self.postponed = self.number + 1, True
                 return
@@ -134,7 +155,7 @@ class Recorder:
             self._prepare()
         if self.window and self._warmup_at is not None:
             if self.number == self._warmup_at + schedule.warmup:
-                self.window.start()
+                self._start(self.window)
             if self.window.recording:
                 self.window.begin_step(self.number)
 
@@ -160,17 +181,28 @@ class Recorder:
     def _prepare(self) -> Window | None:
         if self._writer.is_wanted():
             self._writer.check()
-            if self._before_window:
-                self._before_window()
+            for observer in self._observers:
+                observer.before_window(self)
             self.window = Window(self._settings, self._ranges, at_start=self.number == 0)
+            other_profilers.claim(self._make_way)
         return self.window
+
+    def _start(self, window: Window) -> None:
+        for observer in self._observers:
+            observer.before_recording(self)
+        window.start()
+
+    def _stop_window(self) -> Window | None:
+        window, self.window = self.window, None
+        if window:
+            other_profilers.claim(None)
+            window.stop()
+        return window
 
     def _close_window(self, cause: str | None = None) -> None:
         with signals_held():
-            window, self.window = self.window, None
+            window = self._stop_window()
             self._timer.take()
-            if window:
-                window.stop()
             keep = window is not None and (window.completed_steps > 0 or self._schedule is None)
             if window and keep:
                 self.saved_steps += window.completed_steps
@@ -192,7 +224,9 @@ class Recorder:
 
     def _describe(self, window: Window) -> None:
         rank_meta.describe_machine(self.meta)
-        rank_meta.describe_program(self.meta, self._ranges)
+        modules = rank_meta.describe_program(self.meta, self._ranges)
+        for observer in self._observers:
+            observer.after_window(self, modules)
         for warning in window.warnings:
             self.warn(warning.code, warning.message)
         device = window.device

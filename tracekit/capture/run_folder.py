@@ -123,8 +123,11 @@ def replacing(folder: Path, *, force: bool) -> Iterator[None]:
             shutil.rmtree(aside, ignore_errors=True)
 
 
-def discard_unsaved(rank_folder: Path) -> None:
+def discard_unsaved(folder: Path, rank: int) -> None:
     """Remove what a rank left if it never saved, so that the same command can be run again."""
+    rank_folder = folder / RANKS_FOLDER / str(rank)
+    for unfinished in rank_folder.glob(".tracekit-*"):
+        shutil.rmtree(unfinished, ignore_errors=True)
     if not (rank_folder / META_FILE).exists():
         shutil.rmtree(rank_folder, ignore_errors=True)
         remove_if_empty(rank_folder.parent)

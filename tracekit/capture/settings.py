@@ -14,6 +14,7 @@ class Settings(Struct, kw_only=True, frozen=True):
     memory: bool = False
     stack: bool = False
     all_threads: bool = False
+    compiled_modules: bool = False
     annotate: tuple[str, ...] = ()
 
     # These concern only a program that is recorded from outside.

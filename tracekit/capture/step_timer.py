@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 import time
 from collections import deque
@@ -60,9 +61,8 @@ class StepTimer:
         return times
 
     def _durations(self) -> list[int]:
-        laps = list(self._laps)
         times = []
-        for before, after in zip(laps, laps[1:], strict=False):
+        for before, after in itertools.pairwise(self._laps):
             start, end = before.device_mark, after.device_mark
             if start is None and end is None:
                 times.append(after.host_ns - before.host_ns)

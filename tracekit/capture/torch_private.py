@@ -128,9 +128,10 @@ def loader_iterator_class() -> type:
     return next(base for base in type(sample).__mro__ if "__next__" in vars(base))
 
 
-def iterated_dataset(iterator: object) -> object | None:
-    dataset: object | None = _find("_dataset", iterator)
-    return dataset
+def loader_identity(iterator: object) -> object:
+    """What stands for a loader across its epochs. The fallback takes all loaders for one."""
+    sampler = _find("_index_sampler", iterator)
+    return sampler if hasattr(sampler, "__weakref__") else type(iterator)
 
 
 def iterator_settings(iterator: object) -> LoaderMeta | None:
@@ -144,6 +145,7 @@ def iterator_settings(iterator: object) -> LoaderMeta | None:
         pin_memory=bool(_find("_pin_memory", iterator)),
         persistent_workers=bool(_find("_persistent_workers", iterator)),
         prefetch_factor=_find("_prefetch_factor", iterator),
+        iterable=isinstance(_find("_dataset", iterator), torch.utils.data.IterableDataset),
     )
 
 

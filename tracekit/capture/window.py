@@ -8,8 +8,7 @@ from pathlib import Path
 
 import torch
 
-from tracekit.capture import devices, torch_private, trace_file
-from tracekit.capture.other_profilers import other_profilers
+from tracekit.capture import devices, other_profilers, torch_private, trace_file
 from tracekit.capture.probes import Probe
 from tracekit.capture.ranges import STEP_RANGE, OwnRange, Ranges
 from tracekit.capture.settings import Settings
@@ -19,7 +18,7 @@ from tracekit.run_format import WarningMeta
 class Window:
     def __init__(self, settings: Settings, ranges: Ranges, *, at_start: bool) -> None:
         """Prepare the profiler. `at_start`: the program may not have set up its device yet."""
-        self.thread = threading.current_thread()
+        self.thread = threading.get_ident()
         self.recording = False
         self.completed_steps = 0
         self.warnings: list[WarningMeta] = []

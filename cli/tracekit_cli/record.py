@@ -1,0 +1,111 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracekit_cli import report
+from tracekit_cli.output import Force, status
+
+
+def record(
+    program: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="(SCRIPT.py | -m MODULE | COMMAND) [ARGS]...",
+            help="What to run. Everything after it belongs to it.",
+        ),
+    ] = None,
+    module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="RUN",
+            help="The run's folder.  [default: tracekit-runs/<time>-<script>]",
+        ),
+    ] = None,
+    wait: Annotated[
+        str,
+        typer.Option(
+            metavar="N|auto", help="Steps with no profiler; auto waits until their times settle."
+        ),
+    ] = "5",
+    warmup: Annotated[
+        int, typer.Option(metavar="N", help="Steps with the profiler prepared, but not recording.")
+    ] = 2,
+    active: Annotated[int, typer.Option(metavar="N", help="Steps to record.")] = 5,
+    repeat: Annotated[
+        int, typer.Option(metavar="N", help="Cycles of those three; 0 goes on to the end.")
+    ] = 1,
+    skip_first: Annotated[int, typer.Option(metavar="N", help="Steps before the first cycle.")] = 0,
+    step_on: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SOURCE",
+            help="What ends a step: optimizer, backward, dataloader, module:PATH or function:NAME."
+            "  [default: found by itself]",
+        ),
+    ] = None,
+    every: Annotated[int, typer.Option(metavar="N", help="Count N of those as one step.")] = 1,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="Record all of a program that has no loop.")
+    ] = False,
+    keep_running: Annotated[
+        bool, typer.Option("--keep-running", help="Let the program run on after the recording.")
+    ] = False,
+    annotate: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAMES", help="Give functions or methods ranges of their own: generate,encode."
+        ),
+    ] = None,
+    shapes: Annotated[
+        bool, typer.Option("--shapes", help="Record operators' input shapes.")
+    ] = False,
+    memory: Annotated[bool, typer.Option("--memory", help="Record allocations.")] = False,
+    stack: Annotated[bool, typer.Option("--stack", help="Record Python calls.")] = False,
+    all_threads: Annotated[
+        bool, typer.Option("--all-threads", help="Record every Python thread.")
+    ] = False,
+    compiled_modules: Annotated[
+        bool,
+        typer.Option(
+            "--compiled-modules",
+            help="See the modules inside torch.compile; costs one cold compile.",
+        ),
+    ] = False,
+    ranks: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Record only these ranks: 0,7 or 0-3.")
+    ] = None,
+    exports: report.Exports = None,
+    force: Force = False,
+) -> None:
+    """Run an unedited program, record a few of its steps, and summarise them."""
+    from tracekit.capture.launcher import command, options
+    from tracekit.capture.launcher.launch import launch
+    from tracekit.capture.settings import Settings
+    from tracekit.numbering import parse_numbers
+
+    settings = Settings(
+        schedule=options.schedule(whole, wait, warmup, active, repeat, skip_first),
+        shapes=shapes,
+        memory=memory,
+        stack=stack,
+        all_threads=all_threads,
+        compiled_modules=compiled_modules,
+        annotate=options.names(annotate or []),
+        step_on=step_on,
+        every=every,
+        keep_running=keep_running,
+        ranks=None if ranks is None else tuple(parse_numbers(ranks, "--ranks")),
+    )
+    resolved = command.resolve(program or [], is_module=module)
+    outcome = launch(resolved, settings, output, force=force, say=status)
+    if outcome.reports:
+        report.report_run(outcome.folder, exports)
+    elif outcome.ranks:
+        status(f"Added this node's ranks to {outcome.folder}.")
+    if outcome.problem:
+        status(f"error: {outcome.problem}")
+    raise typer.Exit(outcome.status)

@@ -1,0 +1,1 @@
+"""Starts a program for `tracekit record`, and sees it to its end. Never imports torch."""

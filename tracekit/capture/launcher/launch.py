@@ -1,0 +1,178 @@
+"""Runs a program under the recorder, and says what came of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from tracekit.capture import run_folder
+from tracekit.capture.launcher.command import Command
+from tracekit.capture.launcher.processes import Processes
+from tracekit.capture.protocol import PLAN_VARIABLE, Event, Message, Plan
+from tracekit.capture.settings import Settings
+from tracekit.errors import TracekitError
+
+_BOOT_FOLDER = Path(__file__).parents[1] / "boot"
+_POLL_SECONDS = 0.05
+_LINGER_SECONDS = 10  # for a program that goes on after the recorder has ended its loop
+_CLEAN_UP_SECONDS = 120  # for its `finally` blocks, which may be writing a checkpoint
+_TERMINATE_SECONDS = 3
+_SAVE_SECONDS = 60  # for a rank that has lost its launcher in the middle of a window
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Path
+    status: int  # for the command to exit with
+    ranks: list[int]  # those that this launch saved
+    reports: bool  # of the nodes that share a folder, only one writes the exports
+    problem: str | None
+
+
+def launch(
+    command: Command,
+    settings: Settings,
+    output: Path | None,
+    *,
+    force: bool,
+    say: Callable[[str], None],
+) -> Outcome:
+    run = run_folder.describe_run(command.typed, settings)
+    with contextlib.ExitStack() as cleanup:
+        folder = output or run_folder.reserve(run_folder.default_path(command.name))
+        if output is None or not os.path.lexists(output):
+            cleanup.callback(run_folder.remove_if_empty, folder)
+        run_folder.check(folder, run, force=force, may_join=command.spans_nodes())
+        cleanup.enter_context(run_folder.replacing(folder, force=force))
+        joining = bool(run_folder.saved_ranks(folder))
+        inbox = cleanup.enter_context(_open_inbox(say))
+        plan = Plan(settings, run, os.fsencode(folder.absolute()), os.fsencode(inbox.path))
+        processes = Processes(command.arguments, _environment(plan))
+        with processes.running():
+            code = _supervise(processes, inbox, say)
+        inbox.read(0)
+        for rank in inbox.texts("saving"):
+            run_folder.discard_unsaved(folder, int(rank))
+        saved = run_folder.saved_ranks(folder)
+        # Processes on other hosts, as under srun, cannot reach the inbox.
+        ours = set(map(int, inbox.texts("saving"))) if inbox.pids("imported") or joining else saved
+        ranks = sorted(saved.keys() & ours)
+        if inbox.ended_by_recorder() and not processes.interrupted:
+            code = 0  # whatever the program made of our exit
+        problem = _problem(inbox, settings, code, bool(ranks))
+        status = 128 - code if code < 0 else code or int(problem is not None)
+        return Outcome(
+            folder, status, ranks, bool(ranks) and (joining or min(saved) in ranks), problem
+        )
+
+
+def _environment(plan: Plan) -> dict[str, str]:
+    paths = filter(None, (str(_BOOT_FOLDER), os.environ.get("PYTHONPATH")))
+    text = msgspec.json.encode(plan).decode()
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), PLAN_VARIABLE: text}
+
+
+class _Inbox:
+    def __init__(self, path: Path, pipe: int, say: Callable[[str], None]) -> None:
+        self.path = path
+        self.last_heard = time.monotonic()
+        self._pipe = pipe
+        self._say = say
+        self._unfinished = b""
+        self._messages: list[Message] = []
+
+    def read(self, seconds: float) -> list[Message]:
+        count = len(self._messages)
+        while select.select([self._pipe], [], [], seconds)[0]:
+            *lines, self._unfinished = (self._unfinished + os.read(self._pipe, 65536)).split(b"\n")
+            for line in lines:
+                message = msgspec.json.decode(line, type=Message)
+                if message.event == "status" and message.text not in self.texts("status"):
+                    self._say(message.text)
+                self._messages.append(message)
+            self.last_heard, seconds = time.monotonic(), 0
+        return self._messages[count:]
+
+    def texts(self, event: Event) -> list[str]:
+        return [message.text for message in self._messages if message.event == event]
+
+    def pids(self, event: Event) -> set[int]:
+        return {message.pid for message in self._messages if message.event == event}
+
+    def ended_by_recorder(self) -> bool:
+        return bool(self.pids("ending")) and self.pids("stepping") <= self.pids("ending")
+
+
+@contextlib.contextmanager
+def _open_inbox(say: Callable[[str], None]) -> Iterator[_Inbox]:
+    with contextlib.ExitStack() as cleanup:
+        try:
+            path = Path(
+                cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tracekit-")), "in"
+            )
+            os.mkfifo(path, 0o600)
+            pipe = os.open(path, os.O_RDWR)  # as a writer too, so that it never reads as ended
+        except OSError as error:
+            raise TracekitError(
+                f"Cannot create a temporary file ({error.strerror}); free some space or set TMPDIR."
+            ) from None
+        cleanup.callback(os.close, pipe)
+        yield _Inbox(path, pipe, say)
+
+
+def _supervise(processes: Processes, inbox: _Inbox, say: Callable[[str], None]) -> int:
+    def wait_until(done: Callable[[], object], seconds: float = float("inf")) -> None:
+        deadline = time.monotonic() + seconds
+        while not done() and time.monotonic() < deadline:
+            for message in inbox.read(_POLL_SECONDS):
+                processes.remember(message.pid)
+            processes.pass_signals_on()
+
+    def lingers() -> bool:
+        cleaned_up = inbox.pids("ending") <= inbox.pids("ended")
+        allowed = _LINGER_SECONDS if cleaned_up else _CLEAN_UP_SECONDS
+        return inbox.ended_by_recorder() and time.monotonic() - inbox.last_heard > allowed
+
+    wait_until(lambda: processes.child.poll() is not None or lingers())
+    if processes.child.poll() is None:
+        say("The program went on after its recording was complete, so it is being terminated.")
+    processes.signal_all(signal.SIGTERM)
+    recording = inbox.pids("stepping") - inbox.pids("ending")
+    wait_until(lambda: not recording & {each.pid for each in processes.alive()}, _SAVE_SECONDS)
+    wait_until(lambda: not processes.alive(), _TERMINATE_SECONDS)
+    processes.signal_all(signal.SIGKILL)
+    return processes.child.wait()
+
+
+def _problem(inbox: _Inbox, settings: Settings, code: int, saved: bool) -> str | None:
+    if failures := inbox.texts("failed"):
+        return failures[0]
+    if code < 0 and -code != signal.SIGINT and (not saved or -code != signal.SIGTERM):
+        lost = "only its completed cycles were saved" if saved else "nothing was recorded"
+        hint = "; if memory ran out, record fewer steps" if -code == signal.SIGKILL else ""
+        return f"The program was killed by {_signal_name(-code)}, and {lost}{hint}."
+    if saved:
+        return None
+    if code:
+        ending = "was interrupted" if code < 0 else f"failed with status {code}"
+        return f"The program {ending} before an active step was complete, so nothing was recorded."
+    if explanations := inbox.texts("nothing") or inbox.texts("idle"):
+        return explanations[0]
+    if not inbox.pids("imported"):
+        return "The program never imported torch, so nothing was recorded; check the command."
+    if settings.ranks is not None:
+        return None if inbox.pids("unchosen") else "No process has a rank that --ranks names."
+    return "The program ended without saving a recording; try --whole."
+
+
+def _signal_name(number: int) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")

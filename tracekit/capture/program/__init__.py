@@ -1,0 +1,1 @@
+"""Runs inside a program that `tracekit record` started: finds its steps, and ends it."""

@@ -1,0 +1,95 @@
+"""What the user is told about the steps that were found, or were not."""
+
+from __future__ import annotations
+
+import sys
+from types import CodeType, FrameType
+
+from tracekit.capture.program.functions import is_users_file
+from tracekit.capture.program.module_finder import path_of
+from tracekit.capture.program.sources import Source, Sources
+from tracekit.capture.schedule import Schedule
+from tracekit.capture.settings import Settings
+from tracekit.units import counted
+
+_TRAINING_WORDS = frozenset({"backward", "optim", "optimizer", "fit", "train", "Trainer"})
+
+
+def spelling(source: Source, settings: Settings) -> str:
+    """As `--step-on` would ask for it."""
+    if settings.step_on:
+        return settings.step_on
+    if source.kind == "module":
+        module = source.subject() if source.subject else None
+        return f"module:{source.name if module is None else path_of(module)}"
+    return "function:torch.cuda.CUDAGraph.replay" if source.kind == "graph" else source.kind
+
+
+def step_meaning(source: Source, spelt: str, every: int) -> str:
+    kind, _, name = spelt.partition(":")
+    what = {
+        "optimizer": f"call of {source.name}.step",
+        "backward": "backward pass",
+        "dataloader": "DataLoader batch",
+    }.get(kind, f"call of {name}")
+    return f"A step ends with {'each ' + what if every == 1 else f'every {what} in {every}'}"
+
+
+def why_nothing(sources: Sources, settings: Settings, *, postponed: bool, threads: bool) -> str:
+    schedule = settings.schedule
+    if postponed or schedule is None:
+        return "The program's own profiler was running, and torch allows only one; turn it off."
+    if threads:
+        return (
+            "The program's steps ran on several threads, and torch's profiler is tied to one; "
+            "use --whole --all-threads."
+        )
+    chosen = sources.chosen
+    seen = chosen.count // settings.every if chosen else 0
+    fixed = schedule.skip_first + schedule.warmup + schedule.active
+    needs = f"over {fixed + 8}" if schedule.wait == "auto" else fixed + schedule.wait
+    source = settings.step_on or (spelling(chosen, settings) if chosen else None)
+    options = [*_shorter_schedule(seen, schedule), *other_sources(sources, source, seen), "--whole"]
+    return (
+        f"The program ended after {counted(seen, 'step')}{f' ({source})' if source else ''}, "
+        f"and the schedule needs {needs}; try {', or '.join(options)}."
+    )
+
+
+def other_sources(sources: Sources, current: str | None, seen: int) -> list[str]:
+    """The flags for calls that came more often than steps."""
+    found: dict[str, int] = {}
+    for (kind, name), count in sources.calls.most_common():
+        flag = f"module:{name}" if kind == "module" else kind
+        if count > max(seen, 1) and flag != current and kind not in ("function", "graph"):
+            found.setdefault(flag, count)
+    found.pop("module:NoneType", None)
+    return [f"--step-on {flag} ({count:,} seen)" for flag, count in list(found.items())[:3]]
+
+
+def _shorter_schedule(seen: int, schedule: Schedule) -> list[str]:
+    if not seen:
+        return []
+    warmup = min(schedule.warmup, seen - 1, 1)
+    wait = min(seen - warmup - 1, max(1, seen - warmup - schedule.active))
+    flags = f"--wait {wait} --warmup {warmup} --active {seen - wait - warmup}"
+    return [flags + " --skip-first 0" * bool(schedule.skip_first)]
+
+
+def may_train_later() -> bool:
+    """Whether the user's code on the stack speaks of training, so this may be an evaluation."""
+    frame: FrameType | None = sys._getframe()
+    while frame := frame.f_back if frame else None:
+        ours = frame.f_globals.get("__name__", "").startswith("tracekit.")
+        if (
+            not ours
+            and is_users_file(frame.f_code.co_filename)
+            and _speaks_of_training(frame.f_code)
+        ):
+            return True
+    return False
+
+
+def _speaks_of_training(code: CodeType) -> bool:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return not _TRAINING_WORDS.isdisjoint(code.co_names) or any(map(_speaks_of_training, inner))

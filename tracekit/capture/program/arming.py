@@ -1,0 +1,44 @@
+"""Decides whether this process is one to record, and sets the recorder up in it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+from tracekit.capture.program.recorded_program import RecordedProgram
+from tracekit.capture.protocol import PLAN_VARIABLE, Plan, send
+
+_ANCESTOR_VARIABLE = "TRACEKIT_ANCESTOR_RANK"
+_LAUNCHERS = {"torchrun", "accelerate", "accelerate-launch", "deepspeed"}
+_LAUNCHER_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.")
+
+
+def arm() -> None:
+    if PLAN_VARIABLE not in os.environ or _is_launcher():
+        return
+    plan = msgspec.json.decode(os.environ[PLAN_VARIABLE], type=Plan)
+    rank = os.environ.get("RANK", "")
+    ancestor = os.environ.get(_ANCESTOR_VARIABLE)
+    os.environ[_ANCESTOR_VARIABLE] = rank
+    send(plan, "imported")
+    program = RecordedProgram(plan, inherited_rank=bool(rank) and rank == ancestor)
+
+    def after_fork() -> None:
+        nonlocal program
+        # Ranks may be forked too, but not from a process whose profiler they would inherit.
+        if program.abandon_after_fork():
+            program = RecordedProgram(plan, inherited_rank="RANK" in os.environ)
+
+    os.register_at_fork(after_in_child=after_fork)
+    if ancestor is None and plan.settings.schedule is None:
+        program.begin()  # a process that this one starts may be a mere helper, so it waits
+
+
+def _is_launcher() -> bool:
+    """Such a process imports torch, but must not set up a device or a profiler."""
+    arguments = sys.orig_argv
+    module = arguments[arguments.index("-m") + 1] if "-m" in arguments[1:4] else ""
+    return module.startswith(_LAUNCHER_MODULES) or Path(sys.argv[0]).name in _LAUNCHERS

@@ -1,0 +1,203 @@
+"""Follows the program's calls, and passes on those that may end a step."""
+
+from __future__ import annotations
+
+import re
+import threading
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch.optim import Optimizer
+
+from tracekit.capture import devices, other_profilers, probes, torch_private
+from tracekit.capture.probes import Probe, patches
+from tracekit.capture.program.module_finder import ModuleFinder
+from tracekit.capture.program.sources import Sources
+
+_DIGITS = re.compile(r"\d+")
+
+
+class Listener(Protocol):
+    def on_activity(self, kind: str) -> None: ...
+    def ends_step(self, kind: str, subject: object) -> bool: ...
+    def on_step(self, *, may_exit: bool) -> None: ...
+    def on_skipped_update(self) -> None: ...
+
+
+@dataclass(slots=True, eq=False)
+class _Call:
+    kind: str
+    subject: Any
+    steps_before: int
+    holds_step: bool = False  # a step has ended inside it, and is marked when it returns
+
+
+class _ThreadCalls(threading.local):
+    def __init__(self) -> None:
+        self.open: list[_Call] = []
+        self.inside: set[str] = set()
+        self.updated = False
+
+
+class _ScalerProbe(Probe):
+    """`GradScaler.step` is the optimizer's step, also when it skips the update."""
+
+    def subject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return args[1] if len(args) > 1 else kwargs.get("optimizer")
+
+
+_CREATED = Probe("created")
+_OPTIMIZER = Probe("optimizer")
+_SCALER = _ScalerProbe("scaler")
+_GRAPH = Probe("graph")
+_ALL = (
+    *(_CREATED, _OPTIMIZER, _SCALER, _GRAPH, probes.MODULE, probes.BACKWARD, probes.LOADER),
+    *(probes.USER_RANGE_START, probes.USER_RANGE_END),
+)
+
+
+class Calls:
+    def __init__(self, listener: Listener, sources: Sources, step_on: str | None) -> None:
+        kind, _, name = (step_on or "").partition(":")
+        self.modules = ModuleFinder(name if kind == "module" else None)
+        self._listener = listener
+        self._sources = sources
+        self._asked_for = kind
+        self._thread = _ThreadCalls()
+        self._in_backward = False  # for all threads: on a device, autograd has its own
+        self._steps = 0
+        self._steps_inside: dict[tuple[str, object], int] = {}
+        self._batch_fetched: dict[int, bool] = {}
+        self._worked = False
+        self._optimizer_in_graph = False
+
+    def watch(self) -> None:
+        other_profilers.watch()
+        probes.install()
+        patches.add(Optimizer, "__init__", _CREATED)
+        patches.add(Optimizer, "__setstate__", _CREATED)
+        patches.add(torch.amp.GradScaler, "step", _SCALER)
+        patches.add(torch.cuda.CUDAGraph, "replay", _GRAPH)
+        for probe in _ALL:
+            probe.watcher = self
+
+    def stop(self) -> None:
+        for probe in _ALL:
+            probe.watcher = None
+
+    def enter(self, kind: str, subject: Any) -> _Call | None:
+        thread = self._thread
+        if kind == "module":
+            if "module" not in thread.inside:
+                if self._in_backward or "dataloader" in thread.inside:
+                    return None  # recomputation, or a dataset's transform
+                if self._asked_for == "module" and not torch_private.is_compiling():
+                    self.modules.note(subject)
+            if id(subject) in self.modules.wanted:
+                kind = "wanted"
+            elif "wanted" in thread.inside:
+                return None
+        elif kind == "optimizer":
+            thread.updated = True
+            if thread.inside & {"optimizer", "scaler"}:
+                self._sources.note_inner_step(subject)
+                return None
+        if kind in thread.inside or (kind == "backward" and self._in_backward):
+            return None
+        if torch_private.is_compiling():
+            return None
+        if kind not in ("range", "created"):
+            self._begin(kind, subject)
+            thread.inside.add(kind)
+        call = _Call(kind, subject, self._steps)
+        thread.open.append(call)
+        return call
+
+    def leave(self, call: _Call, returned: bool) -> None:
+        thread = self._thread
+        thread.inside.discard(call.kind)
+        if call in thread.open:  # a range may end on another thread than it began on
+            thread.open.remove(call)
+        if self._steps > call.steps_before:
+            self._steps_inside[_identity(call)] = self._steps - call.steps_before
+        if call.kind == "backward":
+            self._in_backward = False
+        elif call.kind == "dataloader":
+            self._batch_fetched[id(torch_private.loader_identity(call.subject))] = returned
+        if call.holds_step:
+            self._listener.on_step(may_exit=returned)
+        if returned:
+            self._end(call.kind, call.subject)
+
+    def _begin(self, kind: str, subject: Any) -> None:
+        self._listener.on_activity(kind)
+        if kind == "dataloader":
+            # A step ends where the next batch is asked for, even if there is none.
+            loaded = torch_private.loader_identity(subject)
+            if self._batch_fetched.pop(id(loaded), False) and (self._worked or self._asked_for):
+                self._worked = False
+                self._candidate(kind, loaded)
+            return
+        self._worked = True
+        if kind == "backward":
+            self._in_backward = True
+        elif kind == "scaler":
+            self._thread.updated = False
+
+    def _end(self, kind: str, subject: Any) -> None:
+        if kind == "created":
+            self._sources.add_optimizer(subject)
+            patches.add(type(subject), "step", _OPTIMIZER)
+        elif kind in ("optimizer", "scaler"):
+            self._optimizer_stepped(subject)
+        elif kind == "wanted":
+            self._candidate("module", None)
+        elif kind == "module":
+            if self._asked_for != "module" and self.modules.could_be_model(subject):
+                self._candidate(kind, subject)
+        elif kind in ("backward", "function"):
+            self._candidate(kind, None)
+        elif kind == "graph" and self._optimizer_in_graph:
+            self._candidate(kind, subject)
+
+    def _optimizer_stepped(self, optimizer: object) -> None:
+        if self._thread.inside & {"optimizer", "scaler"}:
+            return
+        if self._in_backward:
+            self._sources.optimizers_count = False
+        elif devices.is_capturing():
+            self._optimizer_in_graph = True  # from now on it runs when the graph is replayed
+        else:
+            if self._asked_for != "module":
+                probes.MODULE.watcher = None  # no guess is needed, so spare each call the cost
+            if not self._thread.updated:
+                self._listener.on_skipped_update()
+            self._candidate("optimizer", optimizer)
+
+    def _candidate(self, kind: str, subject: object) -> None:
+        if devices.is_capturing():
+            return
+        calls = self._thread.open
+        for overdue in [call for call in calls if call.holds_step]:
+            if self._sources.chosen and self._sources.chosen.kind == kind:
+                overdue.holds_step = False
+                self._listener.on_step(may_exit=True)
+        if not self._listener.ends_step(kind, subject):
+            return
+        self._steps += 1
+        # In `with record_function("update"): optimizer.step()`, the step ends with the range.
+        fitting = (c for c in calls if c.steps_before == self._steps - 1 and self._holds_one(c))
+        if holder := next(fitting, None):
+            holder.holds_step = True
+        else:
+            self._listener.on_step(may_exit=True)
+
+    def _holds_one(self, call: _Call) -> bool:
+        return self._steps_inside.get(_identity(call)) == 1
+
+
+def _identity(call: _Call) -> tuple[str, object]:
+    """What is the same each time that the program makes this call."""
+    subject = call.subject
+    return call.kind, _DIGITS.sub("", subject) if isinstance(subject, str) else type(subject)

@@ -1,0 +1,200 @@
+"""Finds and wraps the functions that `--annotate` and `--step-on function:NAME` name."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from torch import nn
+
+from tracekit.capture import torch_private
+from tracekit.capture.probes import Probe, Watcher, patches
+from tracekit.capture.rank_meta import live_objects
+from tracekit.capture.torch_private import Target
+
+_INSTALLED = (sysconfig.get_path("stdlib"), "<")
+
+
+def is_users_file(path: str) -> bool:
+    installed = "site-packages" in path or "dist-packages" in path
+    return not (installed or path.startswith(_INSTALLED))
+
+
+class NamedFunction(Probe):
+    def __init__(self, name: str, *, labelled: bool, ends_steps: bool) -> None:
+        mark = (lambda ranges, _: ranges.open_labelled(name)) if labelled else None
+        super().__init__("function" if ends_steps else "range", mark)
+        self.name = name
+        self.labelled = labelled
+        self.ends_steps = ends_steps
+        self.found = False
+        self.wrapper_ran = False
+        self.codes: set[CodeType] = set()
+
+    def subject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.wrapper_ran = True
+        return self.name
+
+    def wrap_definitions(self) -> None:
+        for owner, attribute in _definitions(self.name):
+            function = _routine(owner, attribute)
+            if function is None:
+                continue
+            self.found = True
+            if code := getattr(inspect.unwrap(function), "__code__", None):
+                self.codes.add(code)
+            patches.add(owner, attribute, self)
+            if isinstance(owner, ModuleType):  # `from owner import attribute` made copies
+                for module in _users_modules():
+                    for alias in [key for key, value in vars(module).items() if value is function]:
+                        patches.add(module, alias, self)
+
+
+class Functions:
+    def __init__(self, annotate: tuple[str, ...], step_on: str | None, watcher: Watcher) -> None:
+        kind, _, source = (step_on or "").partition(":")
+        names = dict.fromkeys((*annotate, source) if kind == "function" else annotate)
+        self._all = [
+            NamedFunction(n, labelled=n in annotate, ends_steps=(kind, source) == ("function", n))
+            for n in names
+        ]
+        self._awaited: dict[str, NamedFunction] = {}
+        self._judged: dict[CodeType, bool] = {}
+        self._tracer = torch_private.hide_from_compiler(_trace_calls, callees=True).__get__(self)
+        for function in self._all:
+            function.watcher = watcher
+
+    def wrap_definitions(self) -> None:
+        for function in self._all:
+            if not function.found:
+                function.wrap_definitions()
+
+    def missing_annotations(self) -> list[str]:
+        return [function.name for function in self._all if function.labelled and not function.found]
+
+    def catch_first_calls(self, *, of_all: bool) -> None:
+        """Trace calls until each has come: a script's function does not exist until then."""
+        needed = (function for function in self._all if of_all or function.ends_steps)
+        self._awaited = {function.name.rpartition(".")[2]: function for function in needed}
+        if self._awaited and sys.gettrace() is None:  # else a debugger or coverage has it
+            sys.settrace(self._tracer)
+            threading.settrace(self._tracer)
+
+    def stop(self) -> None:
+        self._awaited.clear()
+        self.stop_tracing()
+        for function in self._all:
+            function.watcher = None
+
+    def stop_tracing(self) -> None:
+        if sys.gettrace() is self._tracer:
+            sys.settrace(None)
+        if threading.gettrace() is self._tracer:
+            threading.settrace(None)  # type: ignore[arg-type]
+
+    def traced_call(self, frame: FrameType) -> _TracedCall | None:
+        code = frame.f_code
+        function = self._awaited[code.co_name]
+        if code not in self._judged:
+            function.wrap_definitions()
+            local = function.name == code.co_name and is_users_file(code.co_filename)
+            self._judged[code] = code in function.codes or (local and not function.codes)
+        if not self._judged[code] or torch_private.is_compiling():
+            return None
+        function.found = True
+        # A source of steps is traced for as long as its callers go round the wrapper.
+        if function.wrapper_ran or (function.codes and not function.ends_steps):
+            del self._awaited[code.co_name]
+            if not self._awaited:
+                self.stop_tracing()
+        frame.f_trace_lines = False
+        return None if function.wrapper_ran else _TracedCall(function)
+
+
+def _trace_calls(functions: Functions, frame: FrameType, event: str, _: object) -> Any:
+    if frame.f_code.co_name in functions._awaited:
+        return functions.traced_call(frame)
+    if not functions._awaited:
+        functions.stop_tracing()
+    return None
+
+
+class _TracedCall:
+    """A frame's trace function. If tracing has stopped, its release tells that the call ended."""
+
+    def __init__(self, function: NamedFunction) -> None:
+        self._function = function
+        self._entered = function.enter(function.name)
+        self._raised_at = -1
+
+    def _trace(self, frame: FrameType, event: str, _: object) -> _TracedCall:
+        if event == "exception":
+            self._raised_at = frame.f_lasti
+        elif event == "return":
+            self._leave(returned=frame.f_lasti != self._raised_at)
+        return self
+
+    def _leave(self, returned: bool = False) -> None:
+        entered, self._entered = self._entered, None
+        if entered:
+            self._function.leave(entered, returned)
+
+    __call__ = torch_private.hide_from_compiler(_trace, callees=True)
+    __del__ = torch_private.hide_from_compiler(_leave, callees=True)
+
+
+def _users_modules() -> list[ModuleType]:
+    return [
+        module
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType
+        and not name.startswith(("tracekit.", "torch."))
+        and (name == "__main__" or is_users_file(vars(module).get("__file__") or "<"))
+    ]
+
+
+def _definitions(name: str) -> Iterator[Target]:
+    """A bare name is looked for in the user's own code and on the classes of live modules."""
+    prefix, _, attribute = name.rpartition(".")
+    modules = _users_modules()
+    classes = {type(module) for module in live_objects(nn.Module)}
+    for module in modules:
+        values = list(vars(module).values())
+        classes |= {
+            v for v in values if type in type(v).__mro__ and v.__module__ == module.__name__
+        }
+    owners: list[Any] = [*modules, *classes]
+    if prefix:
+        owners = [base for kind in classes for base in kind.__mro__ if base.__name__ == prefix]
+        owners += _reachable(prefix, modules)
+    for owner in owners:
+        if not isinstance(owner, ModuleType):
+            bases = (owner if isinstance(owner, type) else type(owner)).__mro__
+            owner = next((base for base in bases if attribute in vars(base)), None)
+        if owner is not None:
+            yield owner, attribute
+
+
+def _reachable(dotted: str, modules: list[ModuleType]) -> Iterator[Any]:
+    """What a name such as `torch.nn.functional`, `F` or `tokenizer` stands for."""
+    first, *rest = dotted.split(".")
+    for found in (sys.modules.get(first), *(vars(module).get(first) for module in modules)):
+        for part in rest:
+            found = getattr(found, part, None)
+        if found is not None:
+            yield found
+
+
+def _routine(owner: Any, attribute: str) -> Any:
+    """A generator or coroutine is left out: its call returns before any of its work is done."""
+    found = vars(owner).get(attribute)
+    found = found.__func__ if isinstance(found, staticmethod | classmethod) else found
+    if inspect.isgeneratorfunction(found) or inspect.iscoroutinefunction(found):
+        return None
+    builtin = inspect.isbuiltin(found) and isinstance(owner, ModuleType)
+    return found if builtin or inspect.isfunction(found) else None

@@ -1,0 +1,47 @@
+"""Names modules while the program runs, for `--step-on module:PATH` and for a guessed source."""
+
+from __future__ import annotations
+
+from torch import nn
+
+from tracekit.capture.module_table import ModuleTable, name_modules
+from tracekit.capture.ranges import SeenModule
+from tracekit.capture.rank_meta import live_objects
+
+_MOST_SEARCHES = 20  # each walks every object of the program
+
+
+class ModuleFinder:
+    def __init__(self, path: str | None) -> None:
+        self.wanted: dict[int, nn.Module] = {}
+        self._path = path
+        self._called: dict[int, nn.Module] = {}
+        self._model_was_called = False
+
+    def note(self, module: nn.Module) -> None:
+        """A module was called from outside any other; the wanted one may be in or around it."""
+        if self.wanted or id(module) in self._called or len(self._called) >= _MOST_SEARCHES:
+            return
+        self._called[id(module)] = module
+        alive = live_objects(nn.Module)
+        table = _name(list(self._called.values()), alive)
+        for each in (*alive, module):
+            path = table.paths.get(id(each), "")
+            if self._path in (path, path.partition(".")[2]):  # the root's name may be left out
+                self.wanted[id(each)] = each
+        if self.wanted:
+            self._called.clear()
+
+    def could_be_model(self, module: nn.Module) -> bool:
+        """Once a module with weights has run, one without is a loss or a metric."""
+        has_weights = next(module.parameters(), None) is not None
+        self._model_was_called |= has_weights
+        return has_weights or not self._model_was_called
+
+
+def path_of(module: nn.Module) -> str:
+    return _name([module], live_objects(nn.Module)).paths[id(module)]
+
+
+def _name(called: list[nn.Module], alive: list[nn.Module]) -> ModuleTable:
+    return name_modules([SeenModule(module, "", None, 0, 1) for module in called], alive)

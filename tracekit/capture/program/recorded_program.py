@@ -1,0 +1,299 @@
+"""The recorder of one process of an unedited program."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+from torch.utils.data import get_worker_info
+
+from tracekit.capture import other_profilers, run_folder
+from tracekit.capture.job import Job
+from tracekit.capture.module_table import ModuleTable
+from tracekit.capture.probes import Probe, patches
+from tracekit.capture.program import advice
+from tracekit.capture.program.calls import Calls
+from tracekit.capture.program.endings import Endings, wait_for_ranks
+from tracekit.capture.program.functions import Functions
+from tracekit.capture.program.sources import GUESSES, Source, Sources
+from tracekit.capture.protocol import Event, Plan, send
+from tracekit.capture.rank_writer import RankWriter
+from tracekit.capture.recorder import Observer, Recorder
+from tracekit.errors import TracekitError
+
+_DOUBT_SECONDS = 60  # how long a better source of steps is waited for
+_DOUBT_OPTIMIZER_STEPS = 200
+_SILENCE_SECONDS = 20
+_OTHER_THREAD_SECONDS = 10
+_GROUP = Probe("group")
+
+
+class RecordedProgram(Observer):
+    def __init__(self, plan: Plan, *, inherited_rank: bool) -> None:
+        """`inherited_rank`: RANK is that of the process that started this one."""
+        self._plan = plan
+        self._settings = settings = plan.settings
+        self._inherited_rank = inherited_rank
+        self._job = Job("program", trust_environment=not inherited_rank)
+        self._writer = RankWriter(
+            Path(os.fsdecode(plan.folder)),
+            plan.run,
+            self._job,
+            lambda rank: self._tell("saving", str(rank)),
+        )
+        self._sources = Sources(settings.step_on.partition(":")[0] if settings.step_on else None)
+        self._calls = Calls(self, self._sources, settings.step_on)
+        self._functions = Functions(settings.annotate, settings.step_on, self._calls)
+        self._endings = Endings(self._finish)
+        self._lock = threading.RLock()
+        self._recorder: Recorder | None = None
+        self._followed: Source | None = None  # the source whose steps the recorder counts
+        self._active_since: float | None = None
+        self._told: set[tuple[Event, str]] = set()
+        self._last_step: int | None = None  # after which the program is ended
+        self._step_ended = self._step_ns = 0
+        self._over = self._profiled = self._other_threads = self._warned_of_silence = False
+        self._finish_request: str | None = None
+
+        self._calls.watch()
+        self._functions.catch_first_calls(of_all=settings.schedule is None)
+        if dist.is_available():
+            _GROUP.watcher = _Joined(self)
+            patches.add(dist, "init_process_group", _GROUP)
+
+    def begin(self) -> None:
+        if self._recorder is None and not self._over:
+            with self._reporting():
+                self._new_recorder(0).begin()
+
+    def on_group(self) -> None:
+        self._job.refresh()
+        if self._settings.schedule is None:
+            self.begin()
+
+    def on_activity(self, kind: str) -> None:
+        if self._active_since is not None:
+            return
+        self._active_since = time.monotonic()
+        self._job.refresh()
+        if self._is_helper():
+            self._stand_down()
+            return
+        if not self._writer.is_wanted() and min(self._settings.ranks or ()) < self._job.world_size:
+            self._tell("unchosen")
+        self._functions.wrap_definitions()
+        if kind not in ("backward", "optimizer", "scaler") or self._settings.schedule is None:
+            self.begin()  # else step 0 is half over
+        if self._settings.schedule is None:
+            self._calls.stop()
+
+    def ends_step(self, kind: str, subject: object) -> bool:
+        recorder = self._recorder
+        if self._settings.schedule is None:
+            return False
+        if recorder and not recorder.is_on_this_thread():
+            self._other_threads = True
+            return False
+        with self._lock:
+            in_window = self._profiled and recorder is not None and recorder.number > 0
+            if not self._sources.ends_step(kind, subject, in_window=in_window):
+                self._mention_silence()
+                return False
+            chosen = self._sources.chosen
+            return chosen is not None and chosen.count % self._settings.every == 0
+
+    def on_step(self, *, may_exit: bool) -> None:
+        with self._lock:
+            if self._recorder and not self._recorder.is_on_this_thread():
+                return
+            if self._finish_request:
+                self._finish(self._finish_request)
+            elif not self._over:
+                with self._reporting():
+                    self._advance()
+            if self._over and may_exit:
+                self._end()
+
+    def on_skipped_update(self) -> None:
+        if self._recorder and self._recorder.window and self._recorder.window.recording:
+            self._recorder.warn(
+                "skipped_update",
+                "GradScaler skipped the update in a recorded step, so the optimizer's time is too "
+                "low; raise --wait until the scale has settled.",
+            )
+
+    def abandon_after_fork(self) -> bool:
+        """Whether the new process is free of any profiler, and so could be recorded itself."""
+        self._stand_down()
+        self._endings.release_signals()
+        if self._recorder:
+            self._recorder.abandon_after_fork()
+        return not self._profiled
+
+    def _advance(self) -> None:
+        chosen, recorder = self._sources.chosen, self._recorder
+        assert chosen is not None
+        number = chosen.count // self._settings.every
+        now = time.perf_counter_ns()
+        self._step_ns, self._step_ended = now - (self._step_ended or now), now
+        if number > 1:
+            self._tell("stepping")
+        followed, self._followed = self._followed, chosen
+        if recorder is None or not (followed is chosen or (followed is None and number == 1)):
+            if recorder:
+                recorder.discard()  # what it has saved stays until there is something better
+            self._last_step = None
+            self._new_recorder(number).begin()
+            return
+        if recorder.next_step_is_last():
+            self._job.announce("saving")
+        recorder.step()
+        if recorder.done and not other_profilers.is_running():
+            if self._last_step is None:
+                self._endings.release_signals()
+                self._last_step = number + self._steps_of_doubt(chosen)
+            self._over = number >= self._last_step
+
+    def _new_recorder(self, number: int) -> Recorder:
+        self._recorder = Recorder(self._settings, self._writer, first_step=number, observers=[self])
+        return self._recorder
+
+    def before_window(self, recorder: Recorder) -> None:
+        self._profiled = True
+        self._endings.guard_window()
+        if self._settings.schedule:
+            self._functions.wrap_definitions()
+        self._announce(recorder)
+
+    def after_window(self, recorder: Recorder, modules: ModuleTable) -> None:
+        self._announce(recorder)
+        for name in self._functions.missing_annotations():
+            recorder.warn(
+                "annotation_not_found",
+                f"--annotate found no function or method named {name}; try Class.method or "
+                "package.module.function.",
+            )
+
+    def _announce(self, recorder: Recorder) -> None:
+        source = self._sources.chosen
+        if source is None or recorder.meta.step_source:
+            return
+        spelt = recorder.meta.step_source = advice.spelling(source, self._settings)
+        meaning = advice.step_meaning(source, spelt, self._settings.every)
+        self._tell("status", f"{meaning} (--step-on {spelt}).")
+        if source.kind in GUESSES and not self._settings.step_on:
+            recorder.warn("guessed_steps", f"{meaning}; if that guess is wrong, give --step-on.")
+        thread = threading.current_thread()
+        if thread is not threading.main_thread() and not self._settings.all_threads:
+            self._tell(
+                "status",
+                f"The steps run on another thread ({thread.name}), which alone is recorded; "
+                "--all-threads adds the rest.",
+            )
+
+    def _steps_of_doubt(self, source: Source) -> int:
+        """How much longer to run, in case a better source appears. All ranks must agree."""
+        steps = int(_DOUBT_SECONDS * 1e9 / max(self._step_ns, 1)) + 1
+        if source.kind == "optimizer" and self._sources.awaits_optimizer():
+            steps, awaited = min(steps, _DOUBT_OPTIMIZER_STEPS), "another optimizer steps"
+        elif source.kind in GUESSES and not self._settings.step_on and advice.may_train_later():
+            awaited = "training begins"
+        else:
+            return 0
+        self._tell("status", f"Saved. Going on for up to a minute, in case {awaited}.")
+        return int(self._job.agree(f"doubt/{source.kind}/{source.count}", str(steps)) or steps)
+
+    def _mention_silence(self) -> None:
+        waited = time.monotonic() - (self._active_since or 0)
+        if self._sources.chosen or self._warned_of_silence or waited < _SILENCE_SECONDS:
+            return
+        if flags := advice.other_sources(self._sources, self._settings.step_on, 50):
+            self._warned_of_silence = True
+            source = self._settings.step_on or "an optimizer"
+            self._tell("status", f"No step of {source} yet; if none will come, try {flags[0]}.")
+
+    def _end(self) -> None:
+        self._endings.release_signals()
+        if self._settings.keep_running or self._endings.signalled:
+            self._stand_down()
+            return
+        if ("ending", "") not in self._told:
+            self._job.announce("saving")
+            wait_for_ranks(self._writer, self._settings.ranks, self._step_ns)
+            self._tell("ending")
+        self._endings.end_program(lambda: self._tell("ended"))
+
+    def _finish(self, cause: str | None) -> None:
+        recorder = self._recorder
+        if self._over:
+            return
+        if recorder and not recorder.is_on_this_thread():
+            self._finish_request = cause or "the program ended"
+            deadline = time.monotonic() + _OTHER_THREAD_SECONDS
+            while not self._over and time.monotonic() < deadline:
+                time.sleep(0.02)
+        elif recorder and self._is_bystander():
+            recorder.discard()
+        elif recorder:
+            with self._reporting():
+                recorder.finish(cause or ("the program ended" if self._settings.schedule else None))
+        explained = any(event in ("failed", "nothing") for event, _ in self._told)
+        if not (self._writer.has_saved or explained) and self._writer.is_wanted():
+            postponed = bool(recorder and recorder.postponed)
+            text = advice.why_nothing(
+                self._sources, self._settings, postponed=postponed, threads=self._other_threads
+            )
+            self._tell("nothing" if self._active_since else "idle", text)
+        self._over = True
+
+    def _is_helper(self) -> bool:
+        """A worker of a loader or a pool, or a process that a rank started."""
+        unranked = self._job.rank is None
+        serving = self._inherited_rank or multiprocessing.current_process().daemon
+        return get_worker_info() is not None or (unranked and serving)
+
+    def _is_bystander(self) -> bool:
+        """Such as the parent of `mp.spawn`, whose workers have made the run."""
+        if self._job.rank is not None or multiprocessing.parent_process():
+            return not self._writer.is_wanted()
+        return not self._writer.has_saved and bool(run_folder.saved_ranks(self._writer.folder))
+
+    def _stand_down(self) -> None:
+        self._over = True
+        self._calls.stop()
+        self._functions.stop()
+        _GROUP.watcher = None
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """The recorder's own failure goes to the launcher, not into the program."""
+        try:
+            yield
+        except TracekitError as error:
+            self._over = True
+            self._tell("nothing" if self._is_bystander() else "failed", str(error))
+            if self._recorder:
+                self._recorder.discard()
+
+    def _tell(self, event: Event, text: str = "") -> None:
+        if (event, text) not in self._told:
+            self._told.add((event, text))
+            send(self._plan, event, text)
+
+
+class _Joined:
+    def __init__(self, program: RecordedProgram) -> None:
+        self._program = program
+
+    def enter(self, kind: str, subject: Any) -> bool:
+        return True
+
+    def leave(self, call: Any, returned: bool) -> None:
+        self._program.on_group()
