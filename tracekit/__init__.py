@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tracekit.api.run import Run, load
     from tracekit.api.summary import Summary
     from tracekit.api.timings import Bench, Throughput
-    from tracekit.capture.api import profile, record
+    from tracekit.capture.api import Recording, profile, record
     from tracekit.capture.schedule import Schedule
     from tracekit.timing.bench import bench
     from tracekit.timing.example import Example
@@ -24,6 +24,7 @@ __all__ = [
     "Bench",
     "Costs",
     "Example",
+    "Recording",
     "Run",
     "Schedule",
     "Summary",
@@ -44,6 +45,7 @@ _HOMES = {
     "Bench": "api.timings",
     "Costs": "api.costs",
     "Example": "timing.example",
+    "Recording": "capture.api",
     "Run": "api.run",
     "Schedule": "capture.schedule",
     "Summary": "api.summary",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.events import NONE, Ints
+from tracekit.events import NONE, Ints, Mask
 
 
 def absent(count: int) -> Ints:
@@ -43,6 +43,14 @@ def distinct(values: Ints) -> Ints:
     """Like `np.unique`, whose hashing is slower on timestamps and whose first call is slow."""
     ordered = np.sort(values)
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
+def is_among(values: Ints, others: Ints) -> Mask:
+    """Like `np.isin`, without its hashing."""
+    ordered = np.sort(others)
+    position = np.searchsorted(ordered, values, side="right") - 1
+    found: Mask = (position >= 0) & (take(ordered, position) == values)
+    return found
 
 
 def latest_match(keys: Ints, times: Ints, wanted: Ints, deadlines: Ints) -> Ints:

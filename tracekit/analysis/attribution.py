@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from tracekit.analysis.arrays import absent, sum_by, take
+from tracekit.analysis.arrays import absent, is_among, sum_by, take
 from tracekit.analysis.backward import find_forward_ops, find_nodes
 from tracekit.analysis.launches import find_launches
 from tracekit.analysis.module_tree import ModuleTree
@@ -71,7 +71,7 @@ class Attribution:
             events, self.roles, nodes, find_forward_ops(events, nodes, self.ops)
         )
         outer_ops = self.ops[self.op_nest.parent == NONE]
-        self.main_track = self._find_main_track(np.setdiff1d(outer_ops, nodes, assume_unique=True))
+        self.main_track = self._find_main_track(outer_ops[~is_among(outer_ops, nodes)])
         self.phases: Phases = find_phases(
             events, self.roles, self.owners, self.steps, outer_ops, self.main_track
         )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.analysis.arrays import absent, groups, latest_match, take
+from tracekit.analysis.arrays import absent, groups, is_among, latest_match, take
 from tracekit.analysis.nesting import Nest
 from tracekit.analysis.roles import Role
 from tracekit.events import NONE, Events, Ints, Mask
@@ -23,7 +23,7 @@ def find_nodes(events: Events, roles: Ints, ops: Ints, nest: Nest) -> Ints:
 def find_forward_ops(events: Events, nodes: Ints, ops: Ints) -> Ints:
     """The row of each node's forward operator, or NONE."""
     forward = ops[(events.sequence[ops] >= 0) & (events.forward_thread[ops] <= 0)]
-    forward = forward[np.isin(forward, nodes, invert=True)]
+    forward = forward[~is_among(forward, nodes)]
     found = _by_flow(events, nodes, ops)
     if not ((found == NONE) & (events.sequence[nodes] >= 0)).any():
         return found
@@ -46,7 +46,7 @@ def _by_flow(events: Events, nodes: Ints, ops: Ints) -> Ints:
     source, ends = source[source >= 0], ends[source >= 0]
     # A flow leaves at the very start of its operator.
     track, time = flows.track[source], flows.time[source]
-    starts_a_flow = ops[np.isin(events.start[ops], time)]
+    starts_a_flow = ops[is_among(events.start[ops], time)]
     op = take(starts_a_flow, Nest.of(events, starts_a_flow).at(track, time, time))
     time = flows.time[ends]
     node = Nest.of(events, nodes).at(flows.track[ends], time, time)

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from tracekit.analysis.arrays import is_among
 from tracekit.analysis.ledger import Ledger
 from tracekit.errors import TraceWarning
 from tracekit.events import Kind
@@ -21,7 +22,7 @@ def missing_kernels(ledger: Ledger) -> list[TraceWarning]:
     if not is_call.any() or events.of_kind(Kind.UNSUPPORTED).any():
         return []
     launches = np.flatnonzero(is_call & events.named(_KERNEL_LAUNCH.search))
-    ran = np.isin(events.correlation[launches], events.correlation[ledger.work.row])
+    ran = is_among(events.correlation[launches], events.correlation[ledger.work.row])
     lost = len(launches) - int(ran.sum())
     if lost <= _TOLERATED_SHARE * len(launches):
         return []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.analysis.arrays import absent, follow, latest_match, take
+from tracekit.analysis.arrays import absent, follow, is_among, latest_match, take
 from tracekit.analysis.module_tree import ModuleTree, build_tree
 from tracekit.analysis.nesting import Nest
 from tracekit.analysis.roles import Role
@@ -54,7 +54,7 @@ def find_owners(
     rows = np.sort(np.concatenate([np.flatnonzero(roles == Role.MODULE), nodes]))
     nest = Nest.of(events, rows)
     if len(syncs := _gradient_syncs(events, roles, nest, accumulates[rows])):
-        rows = np.sort(np.concatenate([rows, np.setdiff1d(syncs, nodes, assume_unique=True)]))
+        rows = np.sort(np.concatenate([rows, syncs[~is_among(syncs, nodes)]]))
         nest = Nest.of(events, rows)
     is_call = roles[rows] == Role.MODULE
     is_node = np.zeros(len(rows), dtype=bool)

@@ -18,12 +18,12 @@ from tracekit.analysis.tallies import Tallies
 from tracekit.events import NONE, Events, Ints
 
 
-def summarise(events: Events) -> RankResult:
-    ledger = Ledger(Attribution(events))
+def summarise(trace: Events | Attribution) -> RankResult:
+    ledger = Ledger(trace if isinstance(trace, Attribution) else Attribution(trace))
     steps, tallies = _step_rows(ledger), Tallies(ledger)
     summary = _rank_summary(ledger, tallies, steps, steps_only=False)
     stepped = _rank_summary(ledger, tallies, steps, steps_only=True) if steps else summary
-    warnings = [*events.warnings, *missing_kernels(ledger)]
+    warnings = [*ledger.events.warnings, *missing_kernels(ledger)]
     return RankResult(
         summary, stepped, ledger.attribution.tree, tallies, series_of(ledger), warnings
     )
