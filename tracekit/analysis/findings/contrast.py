@@ -1,0 +1,59 @@
+"""What one module does that a similar one does not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracekit.analysis.arrays import distinct, follow, sum_by, take
+from tracekit.analysis.findings.window import Window
+from tracekit.analysis.owners import Part
+from tracekit.analysis.roles import NODE_PREFIX
+from tracekit.events import NONE, Ints, Mask
+
+
+@dataclass(frozen=True)
+class Contrast:
+    outside_ops: bool  # most of the extra time is in no operator
+    extra_calls: bool  # most of it is in operators that the other calls less often, or never
+    op: str  # the operator with the most extra time
+    same_inputs: bool | None  # None where shapes were not recorded
+
+
+def contrast(window: Window, module: int, other: int, parts: list[Part]) -> Contrast:
+    """Operators count as the user called them, since what they call in turn varies with sizes."""
+    ledger, events, place = window.ledger, window.ledger.events, window.ledger.op_places
+    on_device, parent = window.summary.on_device, ledger.attribution.op_nest.parent
+    inner = np.where(take(place.owner, parent) == place.owner, parent, NONE)
+    called_as = ledger.ops.name[follow(inner)]
+    own_ns = ledger.ops.self_device_ns if on_device else ledger.ops.self_cpu_ns
+    counts = np.isin(place.part, parts) & (window.steps_of(place.step) >= 0)
+
+    def ops_of(root: int) -> Mask:
+        inside: Mask = counts & take(ledger.attribution.tree.within([root]), place.module, False)
+        return inside
+
+    def time_and_calls(ops: Mask) -> tuple[Ints, Ints]:
+        time = sum_by(called_as[ops], own_ns[ops], len(events.names))
+        return time, sum_by(called_as[ops & (inner == NONE)], 1, len(events.names))
+
+    def inputs(ops: Mask) -> set[bytes]:
+        lists = distinct(events.inputs[ledger.attribution.ops[ops & (inner == NONE)]])
+        return {events.input_lists[each].dims for each in lists if each >= 0}
+
+    ours, theirs = ops_of(module), ops_of(other)
+    (time, calls), (other_time, other_calls) = time_and_calls(ours), time_and_calls(theirs)
+    extra = time - other_time
+    excess = _total_ns(window, module, parts) - _total_ns(window, other, parts)
+    added = np.where(calls > other_calls, extra, 0)
+    extra_calls = bool(added.sum() * 2 > excess)
+    return Contrast(
+        outside_ops=not on_device and bool(extra.sum() * 2 < excess),
+        extra_calls=extra_calls,
+        op=events.names[(added if extra_calls else extra).argmax()].removeprefix(NODE_PREFIX),
+        same_inputs=inputs(theirs) <= inputs(ours) if inputs(theirs) else None,
+    )
+
+
+def _total_ns(window: Window, module: int, parts: list[Part]) -> int:
+    times = [window.summary.modules[module].parts()[part] for part in parts]
+    return sum(time.device_ns if window.summary.on_device else time.cpu_ns for time in times)

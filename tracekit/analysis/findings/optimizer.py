@@ -1,0 +1,109 @@
+"""An optimizer that updates its tensors one at a time."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracekit.analysis.arrays import distinct
+from tracekit.analysis.findings.window import Window
+from tracekit.analysis.idle import Cause
+from tracekit.analysis.nesting import Nest
+from tracekit.analysis.phases import Phase
+from tracekit.analysis.results import Finding
+from tracekit.analysis.roles import Role
+from tracekit.events import NONE, Ints, Mask
+
+# Fusing saves most of the time on a device. On the CPU it saves about half, so more is asked.
+_DEVICE_SHARE = 0.10
+_CPU_SHARE = 0.20
+# With fewer operators a step than this, there is no loop worth removing.
+_FEWEST_OPS = 20
+# On the CPU, only Adam and Adagrad save arithmetic. The rest save calls, if those are this short.
+_SMALL_OP_NS = 20_000
+
+_STEP = re.compile(r"Optimizer\.step#(.*)\.step")
+_BATCHED = re.compile(r"_foreach_|_fused_|multi_tensor|CompiledFxGraph|Torch-Compiled Region")
+_FOREACH = re.compile(r"Ada(?:delta|factor|grad|max)|ASGD|[NR]Adam|RMSprop|Rprop")
+_NO_OTHER_FORM = ("LBFGS", "SparseAdam", "Muon")
+
+
+def unfused_optimizer(window: Window) -> Iterator[Finding]:
+    """Judged by what ran, since `foreach=None` means one thing on a GPU and another on a CPU."""
+    events = window.ledger.events
+    calls = np.flatnonzero(window.ledger.attribution.roles == Role.OPTIMIZER)
+    share = _DEVICE_SHARE if window.summary.on_device else _CPU_SHARE
+    for name in distinct(events.name[calls]):
+        step = _STEP.fullmatch(events.names[name])
+        if not step or step[1] in _NO_OTHER_FORM:
+            continue
+        update = _Update(window, calls, name)
+        time = update.time()
+        if not window.recurs(time, share):
+            continue
+        cost, (count, is_batched) = float(time.mean()), update.operators()
+        if count < _FEWEST_OPS or is_batched:
+            continue
+        if advice := _advice(window, step[1], cost / count):
+            message = (
+                f"{step[1]} takes {window.amount(cost)}, updating one tensor at a time in "
+                f"{count:,} operators."
+            )
+            yield window.finding("unfused_optimizer", cost, message, advice)
+
+
+class _Update:
+    """What one optimizer does itself: not in a closure, nor in an optimizer that it wraps."""
+
+    def __init__(self, window: Window, calls: Ints, name: int) -> None:
+        self._window, self._ledger = window, window.ledger
+        events, work = self._ledger.events, self._ledger.work
+        self._nest = Nest.of(events, calls)
+        self._is_own = np.append(events.name[calls] == name, False)
+        launch = work.launch
+        self._work = self._holds(work.place.phase, events.track[launch], events.start[launch])
+
+    def time(self) -> Ints:
+        """By step. On a device: its kernels, and the time that the device waits for them."""
+        window, ledger, idle = self._window, self._ledger, self._window.idle
+        if not window.summary.on_device:
+            host = ledger.host
+            own = self._holds(host.place.phase, host.track, host.start)
+            return window.by_step(host.place.step, host.cpu_ns * own)
+        time = window.by_step(ledger.work.place.step, ledger.work_ns * self._work)
+        if idle:
+            own = self._holds(idle.phase, idle.track, idle.start)
+            time += window.by_step(idle.step, idle.ns[Cause.HOST] * own)
+        return time
+
+    def operators(self) -> tuple[int, bool]:
+        """How many it calls a step, and whether any works on many tensors at once."""
+        ledger, events, nest = self._ledger, self._ledger.events, self._ledger.attribution.op_nest
+        own = self._holds(ledger.op_places.phase, nest.track, nest.start)
+        count = self._window.by_step(ledger.ops.step[own & (nest.parent == NONE)], 1).mean()
+        ran = np.concatenate([ledger.ops.name[own], events.name[ledger.work.row[self._work]]])
+        return round(count), any(_BATCHED.search(events.names[name]) for name in distinct(ran))
+
+    def _holds(self, phase: Ints, track: Ints, time: Ints) -> Mask:
+        held: Mask = phase == Phase.OPTIMIZER
+        held[held] = self._is_own[self._nest.at(track[held], time[held])]
+        return held
+
+
+def _advice(window: Window, optimizer: str, op_ns: float) -> str | None:
+    on_device = window.summary.on_device
+    if optimizer in ("Adam", "AdamW") or (optimizer == "Adagrad" and not on_device):
+        return f"Pass fused=True to torch.optim.{optimizer}{_instead(window, optimizer)}."
+    if not on_device and op_ns > _SMALL_OP_NS:
+        return None
+    if optimizer == "SGD":
+        return f"Pass fused=True to torch.optim.SGD{_instead(window, optimizer)}."
+    if _FOREACH.fullmatch(optimizer):
+        return f"Pass foreach=True to torch.optim.{optimizer}."
+    return "Update all tensors at once with torch._foreach_* operators, or torch.compile the step."
+
+
+def _instead(window: Window, optimizer: str) -> str:
+    meta = window.ledger.events.rank_meta
+    settings = [each.foreach for each in meta.optimizers if each.type == optimizer] if meta else []
+    return ", in place of foreach=False" if False in settings else ""

@@ -1,0 +1,81 @@
+"""Float32 matrix products on a GPU whose tensor cores could do them."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracekit.analysis.arrays import distinct, take
+from tracekit.analysis.findings.sites import NOWHERE, costliest, site_of
+from tracekit.analysis.findings.window import Window
+from tracekit.analysis.results import Finding
+from tracekit.events import Events
+
+# Tensor cores are 2 to 8 times faster, so a tenth of the step repays a change of precision.
+_SHARE = 0.10
+
+# An operator's inputs are float32 under TF32 too: only the kernel's name tells the two apart.
+_PLAIN_FLOAT32 = re.compile(
+    r"(?<![a-z])sgemm|scudnn|f32f32_f32f32_f32|^Cijk_\w{4}_\w{4}_S_?B_(?!.*_MX_)|^igemm_\w+_fp32_"
+)
+_TENSOR_CORES = re.compile(r"tf32|tensorop", re.IGNORECASE)
+_CONVOLUTION = re.compile(r"conv|cudnn|fprop|[dw]grad|^igemm", re.IGNORECASE)
+_AMD = re.compile(r"AMD|Radeon|Instinct")
+_GENERATIONS = {"volta_": 7, "turing_": 7, "ampere_": 8, "sm80_": 8, "sm90_": 9, "cutlass_80_": 8}
+
+
+def float32_matmul(window: Window) -> Iterator[Finding]:
+    ledger, events, work = window.ledger, window.ledger.events, window.ledger.work
+    name = events.name[work.row]
+    plain = [each for each in distinct(name) if _is_plain_float32(events.names[each])]
+    if not plain:
+        return
+    on_amd = any(map(_AMD.search, window.summary.conditions.devices))
+    generation = _generation(events, [events.names[each] for each in plain])
+    chosen = np.isin(name, plain)
+    if on_amd:
+        # Instinct cards, 9, have matrix cores for bfloat16; Radeons have them from 11.
+        if generation < 9 or generation == 10:
+            return
+        advice = 'Run forward and the loss under torch.autocast("cuda", torch.bfloat16).'
+    elif generation >= 8:
+        # Convolutions may use TF32 already; cuDNN takes a plain kernel only where it is faster.
+        is_convolution = np.array([bool(_CONVOLUTION.search(each)) for each in events.names])
+        in_convolution = take(is_convolution[ledger.ops.name], work.op, False)
+        chosen &= ~is_convolution[name] & ~in_convolution
+        advice = (
+            'Call torch.set_float32_matmul_precision("high") to use TF32, or run forward and the '
+            'loss under torch.autocast("cuda", torch.bfloat16).'
+        )
+    elif generation == 7:
+        advice = 'Train under torch.autocast("cuda", torch.float16), with a torch.GradScaler.'
+    else:
+        return
+    time = window.by_step(work.place.step, ledger.work_ns * chosen)
+    if not window.recurs(time, _SHARE):
+        return
+    worst, total = costliest(work.place.module, ledger.work_ns * chosen)
+    dominates = work.place.module[worst] >= 0 and total * 2 > time.sum()
+    site = site_of(ledger, work.launch[worst]) if dominates else NOWHERE
+    what = "matmuls" if generation >= 8 and not on_amd else "matmuls and convolutions"
+    cost = float(time.mean())
+    message = (
+        f"Float32 {what} take {window.amount(cost)}{f', mostly{site},' if dominates else ''} on a "
+        "GPU that is several times faster at lower precision."
+    )
+    yield window.finding("float32_matmul", cost, message, advice + " Check the accuracy.", site)
+
+
+def _is_plain_float32(kernel: str) -> bool:
+    return bool(_PLAIN_FLOAT32.search(kernel)) and not _TENSOR_CORES.search(kernel)
+
+
+def _generation(events: Events, kernels: list[str]) -> int:
+    """The major compute capability, from the header or else the kernels' names; 0 if unknown."""
+    listed = events.header.get("deviceProperties")
+    devices = (
+        [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    )
+    majors = [major for each in devices if isinstance(major := each.get("computeMajor"), int)]
+    named = (major for mark, major in _GENERATIONS.items() if any(mark in k for k in kernels))
+    return min(majors) if majors else max(named, default=0)

@@ -1,0 +1,110 @@
+"""Reasons to doubt that the recorded steps are like the program's others."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracekit.analysis.findings.compiler import compiling
+from tracekit.analysis.findings.window import SCHEDULER_DELAY_NS, Window
+from tracekit.analysis.results import Finding
+from tracekit.events import Kind
+from tracekit.units import counted, duration
+
+# Steps' mean distance from their median, over it. One step in five at three times the rest is 0.4.
+_SPREAD = 0.35
+# Once started up, no runtime call takes this long while the device has nothing to do.
+_START_UP_CALL_NS = 100_000_000
+_START_UP_SHARE = 0.25
+
+# Beyond this, modules with many small operators look clearly costlier than they are.
+_OVERHEAD = 1.3
+# The most that recording one event costs. A slowdown that events cannot explain is the machine's.
+_EVENT_NS = 10_000
+_UNEXPLAINED_OVERHEAD = 3
+
+
+def unsteady_window(window: Window) -> Iterator[Finding]:
+    if compiling(window).any():  # `compilation` says so, and more
+        return
+    yield from _uneven_steps(window) if window.step_count >= 3 else _starting_up(window)
+
+
+def _uneven_steps(window: Window) -> Iterator[Finding]:
+    times, median = window.step_times, float(np.median(window.step_times))
+    cost = float(np.abs(times - median).mean())
+    if cost < _SPREAD * median or _bursts_of_data(window):
+        return
+    if not window.summary.on_device and np.ptp(times) < SCHEDULER_DELAY_NS:
+        return
+    slowest = int(times.argmax())
+    message = (
+        f"Steps take from {duration(int(times.min()))} to {duration(int(times.max()))} (step "
+        f"{window.summary.steps[slowest].number}), so figures a step describe none of them well."
+    )
+    if slowest == 0:
+        advice = "The first is the slowest, as in a warm-up: record later, with a larger --wait."
+    else:
+        advice = (
+            "See what differs with --by step. If it is logging, evaluation or input sizes, record "
+            "more steps with --active; if nothing, the machine was busy."
+        )
+    yield window.finding("unsteady_window", cost, message, advice)
+
+
+def _bursts_of_data(window: Window) -> bool:
+    """Whether the steps are even but for their waits for data, which `input_bound` reports."""
+    rest = window.step_times - [step.phases["data"].cpu_ns for step in window.summary.steps]
+    waits = window.step_times - rest
+    median = float(np.median(rest))
+    recurring = window.recurs(waits, _SPREAD / 2)
+    return recurring and bool(np.abs(rest - median).mean() < _SPREAD * median)
+
+
+def _starting_up(window: Window) -> Iterator[Finding]:
+    """Too few steps to compare, but the device's start-up shows in its runtime's calls."""
+    ledger, events = window.ledger, window.ledger.events
+    if not window.idle:
+        return
+    calls = np.flatnonzero(events.of_kind(Kind.RUNTIME) & (events.duration >= _START_UP_CALL_NS))
+    calls = np.setdiff1d(calls, window.idle.syncs.row, assume_unique=True)
+    alone = events.duration[calls] - ledger.busy.overlap(events.start[calls], events.end(calls))
+    step = ledger.attribution.steps.at(events.start[calls])
+    cost = float(window.by_step(step, alone).mean())
+    if cost < _START_UP_SHARE * window.step_ns:
+        return
+    message = (
+        f"The trace holds the device's start-up: {counted(len(calls), 'runtime call')}, such as "
+        f"{events.names[events.name[calls[alone.argmax()]]]}, took {window.amount(cost)}."
+    )
+    advice = "Record after the first steps, as `tracekit record` does unless it is given --whole."
+    yield window.finding("unsteady_window", cost, message, advice)
+
+
+def profiler_overhead(window: Window) -> Iterator[Finding]:
+    """Even the fastest recorded step must be slow, so that a disturbed one does not count."""
+    summary, meta = window.summary, window.ledger.events.rank_meta
+    unrecorded, fastest = summary.unrecorded_step_ns, int(window.step_times.min())
+    if not meta or not unrecorded or fastest < _OVERHEAD * unrecorded:
+        return
+    events = len(window.ledger.events) / window.step_count
+    explained = events * _EVENT_NS >= (_OVERHEAD - 1) * unrecorded
+    if not explained and fastest < _UNEXPLAINED_OVERHEAD * max(meta.unrecorded_step_ns):
+        return
+    recorded = float(np.median(window.step_times))
+    message = (
+        f"A recorded step takes {recorded / unrecorded:.1f}x an unrecorded one "
+        f"({duration(unrecorded)}), with {events:,.0f} events a step"
+    )
+    flags = [f"--{flag}" for flag in ("stack", "shapes", "memory") if getattr(meta, flag)]
+    if not explained:
+        message += ", too few to explain it."
+        advice = "The program or the machine changed as recording began. Record again, later."
+    else:
+        message += ", so small operators look costlier than they are."
+        advice = (
+            f"For truer times, record again without {' and '.join(flags)}."
+            if flags
+            else "Operators are so small that calling them is most of the cost: use a larger "
+            "batch or torch.compile, and trust shares only roughly until then."
+        )
+    yield window.finding("profiler_overhead", recorded - unrecorded, message, advice)

@@ -1,0 +1,94 @@
+"""Says where in the user's program something happened: the module, the range and the source."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracekit.analysis.arrays import sum_by
+from tracekit.analysis.ledger import Ledger
+from tracekit.analysis.roles import Role
+from tracekit.events import Events, Ints, Kind, Mask
+
+# torch gives a frame the line on which its function begins, and a path relative to `sys.path`.
+_FRAME = re.compile(r"(?P<file>[^<].*)\((?P<line>\d+)\): (?P<function>.+)")
+_NOT_THE_USERS = re.compile(
+    r"(?:.*(?:site|dist)-packages[/\\])?torch[/\\]|.*tracekit[/\\]capture[/\\]"
+    r"|.*torchinductor_|(?:contextlib|functools|threading|runpy)\.py"
+)
+
+
+@dataclass(frozen=True)
+class Site:
+    module: str | None = None
+    range: str | None = None  # the innermost `record_function`, for want of a module
+    source: str | None = None
+
+    def __str__(self) -> str:
+        """To follow a verb: ` in GPT.head (model.py:40, forward)`, or nothing."""
+        place = self.module or self.range
+        if place and self.source:
+            return f" in {place} ({self.source})"
+        return f" in {place or self.source}" if place or self.source else ""
+
+
+NOWHERE = Site()
+
+
+def site_at(ledger: Ledger, track: int, time: int) -> Site:
+    """In backward, the source is that of the forward operator."""
+    attribution, events = ledger.attribution, ledger.events
+    place = attribution.locate(np.array([track]), np.array([time]))
+    module, owner = int(place.module[0]), int(place.owner[0])
+    around = _around(events, track, time)
+    ranges = _innermost_first(events, around & events.of_kind(Kind.ANNOTATION))
+    ranges = ranges[~np.isin(attribution.roles[ranges], (Role.STEP, Role.BACKWARD_CALL))]
+    if owner >= 0 and (forward := attribution.owners.forward_op[owner]) >= 0:
+        around = _around(events, events.track[forward], events.start[forward])
+    frames = _innermost_first(events, around & events.of_kind(Kind.PYTHON))
+    return Site(
+        attribution.tree.modules[module].path if module >= 0 else None,
+        events.names[events.name[ranges[0]]] if len(ranges) else None,
+        next(filter(None, (_source(events.names[name]) for name in events.name[frames])), None),
+    )
+
+
+def site_of(ledger: Ledger, row: int) -> Site:
+    return site_at(ledger, ledger.events.track[row], ledger.events.start[row])
+
+
+def module_site(ledger: Ledger, module: int) -> Site:
+    """The source is where the module's longest stretch of its own time was spent."""
+    host, path = ledger.host, ledger.attribution.tree.modules[module].path
+    own = np.flatnonzero(host.place.module == module)
+    if not len(own):
+        return Site(path)
+    longest = own[(host.end - host.start)[own].argmax()]
+    middle = (host.start[longest] + host.end[longest]) // 2
+    return Site(path, source=site_at(ledger, host.track[longest], middle).source)
+
+
+def costliest(keys: Ints, cost: Ints) -> tuple[int, int]:
+    """Of the key that costs most (NONE is one too): its costliest position, and its total."""
+    totals = sum_by(keys + 1, cost, int(keys.max()) + 2)
+    key = int(totals.argmax())
+    return int(np.where(keys + 1 == key, cost, -1).argmax()), int(totals[key])
+
+
+def _around(events: Events, track: int, time: int) -> Mask:
+    begun: Mask = (events.track == track) & (events.start <= time)
+    return begun & (events.start + events.duration > time)
+
+
+def _innermost_first(events: Events, chosen: Mask) -> Ints:
+    rows = np.flatnonzero(chosen)
+    return rows[np.lexsort((-rows, events.duration[rows]))]
+
+
+def _source(name: str) -> str | None:
+    frame = _FRAME.fullmatch(name)
+    if not frame or _NOT_THE_USERS.match(frame["file"]):
+        return None
+    return f"{frame['file']}:{frame['line']}, {frame['function']}"

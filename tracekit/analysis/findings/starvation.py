@@ -1,0 +1,115 @@
+"""A device that stands idle because the host is slow to feed it, or its work is held back."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracekit.analysis.arrays import sum_by
+from tracekit.analysis.findings.compiler import compiling
+from tracekit.analysis.findings.sites import NOWHERE, Site, costliest, module_site, site_at
+from tracekit.analysis.findings.window import Window
+from tracekit.analysis.idle import Cause, Idle
+from tracekit.analysis.nesting import with_descendants
+from tracekit.analysis.results import Finding
+from tracekit.events import Ints, Kind, Mask
+from tracekit.units import duration
+
+# A well-fed device still loses up to a tenth of its time between kernels.
+_LAUNCH_SHARE = 0.20
+_FEWEST_KERNELS = 10
+# An operator takes the host tens of µs, or hundreds under a profiler. This is other work.
+_LONG_GAP_NS = 2_000_000
+_HOST_SHARE = 0.10
+# Streams that hand work to one another lose microseconds, not a seventh of the step.
+_STREAM_SHARE = 0.15
+
+
+def launch_bound(window: Window, idle: Idle) -> Iterator[Finding]:
+    ledger, summary, events = window.ledger, window.summary, window.ledger.events
+    between = idle.ns[Cause.HOST] * ~_in_long_gap(idle) + idle.ns[Cause.LAUNCH_LATENCY]
+    lost = window.by_step(idle.step, between)
+    kernels = summary.device.kernel_count / window.step_count
+    if kernels < _FEWEST_KERNELS or not window.recurs(lost, _LAUNCH_SHARE) or _held(window, idle):
+        return
+    # The profiler slows the host, and so opens gaps that the program does not have without it.
+    unrecorded = min(summary.unrecorded_step_ns or window.step_ns, window.step_ns)
+    cost = float(lost.mean()) - (window.step_ns - unrecorded)
+    if cost < _LAUNCH_SHARE * unrecorded:
+        return
+
+    site = _enclosing_site(window, idle, between)
+    median = np.median(ledger.work_ns[events.kind[ledger.work.row] == Kind.KERNEL])
+    message = (
+        f"The device idles {window.amount(cost)} between {kernels:,.0f} kernels, half of them "
+        f"under {duration(float(median))}{f', mostly{site}' if site.module else ''}."
+    )
+    if summary.conditions.stack and not summary.unrecorded_step_ns:
+        message += " Recording Python stacks adds to this."
+    if idle.ns[Cause.LAUNCH_LATENCY].sum() * 2 > between.sum():
+        advice = (
+            "The host keeps up, so make kernels fewer and larger: torch.compile, larger batches."
+        )
+    else:
+        advice = (
+            'Launch less: torch.compile(mode="reduce-overhead") fuses kernels and replays them as '
+            "a CUDA graph. A larger batch would also take little more time."
+        )
+    yield window.finding("launch_bound", cost, message, advice, site)
+
+
+def host_bound(window: Window, idle: Idle) -> Iterator[Finding]:
+    """With no steps, long gaps cannot be told from the program's start and end."""
+    stalled = idle.ns[Cause.HOST] * _in_long_gap(idle)
+    lost = window.by_step(idle.step, stalled)
+    if not window.summary.steps or not window.recurs(lost, _HOST_SHARE) or _held(window, idle):
+        return
+    if compiling(window).any():
+        return
+    piece, _ = costliest(idle.module, stalled)
+    middle = (idle.start[piece] + idle.end[piece]) // 2
+    site = site_at(window.ledger, idle.track[piece], middle)
+    cost = float(lost.mean())
+    message = (
+        f"The device idles {window.amount(cost)} in long stretches in which the host launches "
+        f"nothing, the costliest{site or ' outside any module'}."
+    )
+    advice = "Move that work to the device, a DataLoader worker or a thread, or do it less often."
+    if not window.summary.conditions.stack:
+        advice += " Record with --stack to see the function."
+    yield window.finding("host_bound", cost, message, advice, site)
+
+
+def stream_wait(window: Window, idle: Idle) -> Iterator[Finding]:
+    if _held(window, idle):
+        cost = float(_held_ns(window, idle).mean())
+        yield window.finding(
+            "stream_wait",
+            cost,
+            f"The device idles {window.amount(cost)} with work already queued: it waits for "
+            "something that the trace does not show.",
+            "Look for another process on this GPU, and for streams that wait on another device. If "
+            "there is neither, kernels are missing from the trace, and idle time is overstated.",
+        )
+
+
+def _held_ns(window: Window, idle: Idle) -> Ints:
+    """Before the first kernel, the device may be finishing work that was never recorded."""
+    return window.by_step(idle.step, idle.ns[Cause.STREAM_WAIT] * (idle.gap > 0))
+
+
+def _held(window: Window, idle: Idle) -> bool:
+    """If so, the device does work that the trace lacks, and its other gaps prove nothing."""
+    return window.recurs(_held_ns(window, idle), _STREAM_SHARE)
+
+
+def _in_long_gap(idle: Idle) -> Mask:
+    gaps = int(idle.gap.max(initial=0)) + 1
+    return sum_by(idle.gap, idle.ns[Cause.HOST], gaps)[idle.gap] >= _LONG_GAP_NS
+
+
+def _enclosing_site(window: Window, idle: Idle, lost: Ints) -> Site:
+    """The innermost module that holds over half of the time: the one to compile."""
+    tree = window.ledger.attribution.tree
+    inside = with_descendants(tree.parent, sum_by(idle.module, lost, len(tree)))
+    holders = np.flatnonzero(inside * 2 > lost.sum())
+    return module_site(window.ledger, int(holders[-1])) if len(holders) else NOWHERE
