@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from tracekit.analysis.diff.series import Series
+from tracekit.analysis.idle import IdleBreakdown
 from tracekit.analysis.module_tree import ModuleTree
 from tracekit.analysis.tallies import KernelRow, OpRow, RangeRow, Tallies
 from tracekit.errors import TraceWarning
@@ -89,6 +90,7 @@ class RankSummary(Struct, kw_only=True):
     overhead: float | None  # a recorded step's time over an unrecorded one's
     steps: list[StepRow]
     device: DeviceTotals
+    idle: IdleBreakdown | None = None
     phases: dict[str, Time]
     modules: list[ModuleRow]
     unattributed: dict[str, Time]
@@ -115,6 +117,7 @@ class Finding(Struct, kw_only=True):
     cost_ns: int | None  # a step
     module: str | None = None
     rank: int | None = None
+    source: str | None = None  # the user's line of code, when stacks were recorded
 
 
 @dataclass

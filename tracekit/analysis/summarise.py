@@ -9,6 +9,8 @@ from tracekit.analysis.attribution import Attribution, Places
 from tracekit.analysis.conditions import conditions_of
 from tracekit.analysis.device import device_totals, idle_times
 from tracekit.analysis.diff.series import series_of
+from tracekit.analysis.findings import find
+from tracekit.analysis.idle import Idle
 from tracekit.analysis.ledger import Ledger
 from tracekit.analysis.missing_kernels import missing_kernels
 from tracekit.analysis.phases import Phase
@@ -23,9 +25,18 @@ def summarise(trace: Events | Attribution) -> RankResult:
     steps, tallies = _step_rows(ledger), Tallies(ledger)
     summary = _rank_summary(ledger, tallies, steps, steps_only=False)
     stepped = _rank_summary(ledger, tallies, steps, steps_only=True) if steps else summary
-    warnings = [*ledger.events.warnings, *missing_kernels(ledger)]
+    missing = missing_kernels(ledger)
+    idle = None if summary.device.idle_ns is None else Idle(ledger)
+    summary.idle = stepped.idle = idle.breakdown() if idle else None
     return RankResult(
-        summary, stepped, ledger.attribution.tree, tallies, series_of(ledger), warnings
+        summary=summary,
+        stepped=stepped,
+        tree=ledger.attribution.tree,
+        tallies=tallies,
+        series=series_of(ledger),
+        warnings=[*ledger.events.warnings, *missing],
+        # With kernels missing, the device only seems idle.
+        findings=find(ledger, stepped, None if missing else idle),
     )
 
 

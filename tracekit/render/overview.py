@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from tracekit.analysis.results import Conditions, RankSummary
 from tracekit.render.document import Cell, Column, Line, Section, Styled, Table, line
+from tracekit.render.findings import idle_text
 from tracekit.render.folding import number_ranges
 from tracekit.units import counted, duration, percent
 
@@ -44,6 +45,8 @@ def overview(summary: RankSummary) -> list[Section]:
         opening.append(labelled("", cost))
     if summary.on_device:
         opening.append(_device(summary))
+    if causes := idle_text(summary):
+        opening.append(labelled("Idle", causes))
     return [opening, _phases(summary)]
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tracekit.analysis.results import RankResult, Results
 from tracekit.errors import TraceWarning
 from tracekit.render.document import Document, Section, Styled, line
+from tracekit.render.findings import finding_lines
 from tracekit.render.flat_tables import flat_table
 from tracekit.render.module_table import module_table
 from tracekit.render.overview import overview
@@ -23,7 +24,7 @@ def summary_document(results: Results, selection: Selection) -> Document:
     sections: list[Section] = []
     for result in results.ranks:
         sections += [*overview(result.stepped), *table_sections(result, selection)]
-    return [*sections, warning_lines(results.warnings)]
+    return [*sections, warning_lines(results.warnings), finding_lines(results)]
 
 
 def table_sections(result: RankResult, selection: Selection) -> list[Section]:
