@@ -137,10 +137,11 @@ class Events:
         return self.start[rows] + self.duration[rows]
 
     def of_kind(self, *kinds: Kind) -> Mask:
-        wanted = np.zeros(len(Kind), dtype=bool)
-        wanted[list(kinds)] = True
-        return wanted[self.kind]
+        found = np.zeros(len(self), dtype=bool)
+        for kind in kinds:
+            found |= self.kind == int(kind)
+        return found
 
     def named(self, test: Callable[[str], object]) -> Mask:
         """The rows whose name passes `test`, which is called once for each distinct name."""
-        return np.array([bool(test(name)) for name in self.names], dtype=bool)[self.name]
+        return np.array([bool(test(name)) for name in self.names], dtype=bool).take(self.name)

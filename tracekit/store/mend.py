@@ -30,7 +30,7 @@ _WORD_ENDS = re.compile(rb"[,\n()\[\]{}]")
 # Each also matches a start of itself that the end of the text cuts short.
 _NEXT_KEY = re.compile(rb'"(?:[^"\\\n]|\\.)*(?:\\?\Z|"\s*(?::|\Z))|\Z')
 _NEXT_DAMAGED_KEY = re.compile(rb'"\w[^\n:,{}]{0,200}"\s*:')
-_READ_KEY = re.compile(rb'\s*,\s*(?:%b|"(?:correlation|Sequence number|Input))' % EVENT_KEY)
+_NEXT_MEMBER = re.compile(rb'\s*,\s*"[\w ]+"\s*:\s*[\[{"\d-]')
 
 _MOST_GUESSES = 200_000  # for one value, so that no text takes quadratic time
 _QUOTE, _OBJECT_END, _LIST_END = b'"}]'
@@ -167,7 +167,7 @@ class Mender:
                 if quotes % 2 == 0 and (not brackets or not quotes):
                     return end
                 first = first or end
-                if brackets <= 0 and _READ_KEY.match(text, end):
+                if brackets <= 0 and _NEXT_MEMBER.match(text, end):
                     break
         else:
             if first is None or not self._is_final:

@@ -19,6 +19,7 @@ from tracekit.store.mend import BETWEEN_EVENTS, DEEPEST_KEPT, EVENT_KEY, Garbled
 
 _EVENTS_KEY = "traceEvents"
 _MOST_LOOSE_EVENTS = 2000
+_HOLE = bytes(64)  # a block that never reached the disk, whose two sides are different events
 
 _SPACE = re.compile(rb"\s*")
 _SEPARATORS = re.compile(rb"[\s,]*")
@@ -73,7 +74,7 @@ class Scanner:
             raise Incomplete
         if byte == closer:
             commas = min(found, may_stay_open)  # the format lets a bare list end in a comma
-        if byte and found != commas:
+        if found != commas and byte in (b"{", b'"', closer):
             self._fault(Fault.COMMA, cursor.position)
         if byte == closer:
             cursor.position += 1
@@ -207,7 +208,7 @@ class Scanner:
             value = mender.mend()
         if not cursor.is_final and mender.position + LOOKAHEAD > len(cursor.text):
             raise Incomplete
-        if value is None:
+        if value is None or cursor.text.find(_HOLE, cursor.position, mender.position) >= 0:
             raise Garbled
         self._accept(mender)
         return value

@@ -89,7 +89,11 @@ class _Worker:
         with requests, results, warnings.catch_warnings():
             # Python warns of native threads too, such as a BLAS library's, which no worker uses.
             warnings.simplefilter("ignore", DeprecationWarning)
-            self._pid = os.fork()
+            try:
+                self._pid = os.fork()
+            except OSError:
+                self._close()
+                raise
             if not self._pid:
                 self._serve(requests, results, decode, others)
 
@@ -134,6 +138,9 @@ class _Worker:
             if os.waitpid(self._pid, os.WNOHANG) == (0, 0):
                 os.kill(self._pid, signal.SIGKILL)
                 os.waitpid(self._pid, 0)
+        self._close()
+
+    def _close(self) -> None:
         for end in (self._requests, self._results, self._memory):
             with contextlib.suppress(BrokenPipeError):
                 end.close()
