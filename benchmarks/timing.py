@@ -13,12 +13,11 @@ from torch.utils import ThroughputBenchmark
 from torch.utils.benchmark import Timer
 
 from benchmarks.results import report
-from tracekit.timing.bench import bench
-from tracekit.timing.throughput import throughput
+from tracekit import bench, throughput
 
-ROUNDS = 9
-ITERATIONS = 10
-CALLS = 40
+ROUNDS = 25  # many short ones, because a machine's speed wanders within a second
+ITERATIONS = 4
+CALLS = 16
 
 
 def mlp() -> tuple[nn.Module, Tensor]:

@@ -7,9 +7,7 @@ import torch
 from torch import nn
 
 from tests.timing.planted import Calls, Planted, slow_to_copy
-from tracekit import TracekitError, UsageError
-from tracekit.timing.bench import bench
-from tracekit.timing.example import Example
+from tracekit import Example, TracekitError, UsageError, bench
 
 ONCE = {"iterations": 1, "warmup": 0}
 

@@ -4,7 +4,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from tests.timing.planted import Calls, Planted, slow_to_copy
-from tracekit.timing.bench import bench
+from tracekit import bench
 
 COLUMNS = ("forward_ns", "input_grad_ns", "weight_grad_ns", "backward_ns", "update_ns")
 

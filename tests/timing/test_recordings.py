@@ -8,12 +8,9 @@ import torch
 from torch import nn
 
 from tests.timing.planted import Calls
-from tracekit import TracekitError, load
+from tracekit import Schedule, TracekitError, bench, load, measure, record, throughput
 from tracekit.events import MODULE_PREFIX
 from tracekit.store.sources import find_sources, read_source
-from tracekit.timing.bench import bench
-from tracekit.timing.measure import measure
-from tracekit.timing.throughput import throughput
 
 
 def test_a_function_that_does_nothing_costs_exactly_nothing(tmp_path, monkeypatch):
@@ -94,3 +91,10 @@ def test_peak_memory_is_the_model_and_what_a_pass_holds_at_once():
 def test_peak_memory_is_unknown_under_another_profiler():
     with torch.profiler.profile():
         assert bench(nn.ReLU(), torch.ones(1), iterations=1).peak_bytes is None
+
+
+def test_bench_inside_a_recording_that_is_still_waiting(tmp_path):
+    with record(schedule=Schedule(wait=1, warmup=0, active=1), output=tmp_path) as recording:
+        assert bench(nn.ReLU(), torch.ones(1), iterations=1).peak_bytes is None
+        recording.step()
+        recording.step()

@@ -9,9 +9,8 @@ from torch.utils.checkpoint import checkpoint
 
 from tests.support.traces import US, Trace
 from tests.timing.planted import Calls
-from tracekit import TracekitError, UsageError
+from tracekit import TracekitError, UsageError, measure
 from tracekit.analysis.stages import cut
-from tracekit.timing.measure import measure
 
 
 @settings(deadline=None, max_examples=300)

@@ -7,9 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from tracekit.timing.bench import bench
-from tracekit.timing.measure import measure
-from tracekit.timing.throughput import throughput
+from tracekit import bench, measure, throughput
 
 
 class Restless(nn.Module):

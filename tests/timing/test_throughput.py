@@ -8,9 +8,7 @@ import torch
 from torch import nn
 
 from tests.timing.planted import Calls, slow_to_copy
-from tracekit import UsageError
-from tracekit.timing.example import Example
-from tracekit.timing.throughput import throughput
+from tracekit import Example, UsageError, throughput
 
 
 def test_warmup_and_copying_are_outside_the_clock(fake):

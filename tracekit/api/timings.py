@@ -1,35 +1,30 @@
 """The results of `tracekit.bench` and `tracekit.throughput`."""
 
-from typing import Any
+from typing import Any, cast
 
 from tracekit.analysis.timings import BenchTimings, ThroughputTimings
 from tracekit.render import timing_data, timing_text
 from tracekit.render.document import to_text
 
 
-class Bench(BenchTimings):
+class _Formats:
+    def to_dict(self) -> dict[str, Any]:
+        """What the command prints with `--format json`."""
+        return timing_data.as_dict(self._result())
+
+    def to_csv(self) -> str:
+        return timing_data.as_csv([self._result()])
+
+    def __repr__(self) -> str:
+        return to_text(timing_text.document([self._result()])).rstrip("\n")
+
+    def _result(self) -> timing_data.Result:
+        return cast(timing_data.Result, self)
+
+
+class Bench(_Formats, BenchTimings):
     """Forward and backward times. Print it, or take `to_dict()`."""
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `tracekit bench --format json` prints."""
-        return timing_data.as_dict(self)
 
-    def to_csv(self) -> str:
-        return timing_data.as_csv([self])
-
-    def __repr__(self) -> str:
-        return to_text(timing_text.document([self])).rstrip()
-
-
-class Throughput(ThroughputTimings):
+class Throughput(_Formats, ThroughputTimings):
     """Latency and calls a second. Print it, or take `to_dict()`."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `tracekit throughput --format json` prints."""
-        return timing_data.as_dict(self)
-
-    def to_csv(self) -> str:
-        return timing_data.as_csv([self])
-
-    def __repr__(self) -> str:
-        return to_text(timing_text.document([self])).rstrip()

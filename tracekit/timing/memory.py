@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from tracekit.capture import torch_private
 from tracekit.capture.api import record
+from tracekit.errors import TracekitError
 from tracekit.store.sources import find_sources, read_source
 from tracekit.timing.clock import collector_paused
 from tracekit.timing.passes import Pass
@@ -27,12 +27,13 @@ def peak_bytes(model: nn.Module, whole: Pass) -> int | None:
 
 def _host_peak(model: nn.Module, whole: Pass) -> int | None:
     """Only the profiler sees the host's allocations; the process's size rarely shrinks."""
-    if torch_private.profiler_is_running():
-        return None
     with scratch_run() as folder:
-        # Releasing what was allocated before the recording would upset the count.
-        with collector_paused(), record(whole=True, memory=True, output=folder):
-            whole.run_untimed()
+        try:
+            # Releasing what was allocated before the recording would upset the count.
+            with collector_paused(), record(whole=True, memory=True, output=folder):
+                whole.run_untimed()
+        except TracekitError:  # the one profiler is in use, which is no reason to lose the times
+            return None
         (source,) = find_sources([folder])
         memory = read_source(source)[0].memory
     changes = memory.bytes[np.argsort(memory.time, kind="stable")]
