@@ -1,0 +1,1 @@
+"""Many ranks: each is reduced to a small extract, and only the extracts are compared."""

@@ -1,0 +1,112 @@
+"""Puts the ranks on one clock, from the ends of the collectives that they shared."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tracekit.analysis.ranks.matching import Party
+from tracekit.analysis.ranks.pairing import Pairs, median
+from tracekit.analysis.ranks.rows import Clock
+from tracekit.numbering import numbered
+from tracekit.units import duration
+
+_AGREEING = 0.9
+_ENOUGH_PAIRS = 3
+
+
+class _Link(NamedTuple):
+    uncertainty_ns: int
+    rank: int
+    shift_ns: int  # added to that rank's clock, it gives the clock of the rank at the other end
+
+
+def align(hosts: Mapping[int, str | None], parties: list[Party]) -> dict[int, Clock]:
+    """The lowest rank keeps its clock, and each other is reached by the surest chain of links."""
+    keeper = _clock_keepers(hosts, parties)
+    links = _links(keeper, parties)
+    reference = min(hosts)
+    found: dict[int, tuple[int, int | None]] = {}
+    for root in sorted(set(keeper.values())):
+        waiting = [_Link(0, root, 0)]
+        while waiting:
+            uncertainty, rank, offset = heapq.heappop(waiting)
+            if rank not in found:
+                # Ranks that shared nothing with the reference still agree among themselves.
+                found[rank] = offset, uncertainty if root == reference else None
+                for link in links[rank]:
+                    further = _Link(
+                        uncertainty + link.uncertainty_ns, link.rank, offset + link.shift_ns
+                    )
+                    heapq.heappush(waiting, further)
+
+    def clock(rank: int) -> Clock:
+        offset, uncertainty = found[keeper[rank]]
+        if keeper[rank] == reference:
+            return Clock(0, "reference" if rank == reference else "same_host", 0)
+        return Clock(offset, "base_time" if uncertainty is None else "collectives", uncertainty)
+
+    return {rank: clock(rank) for rank in hosts}
+
+
+def describe_clocks(clocks: Mapping[int, Clock]) -> str:
+    """The method and what it leaves uncertain, in a sentence or two."""
+    by_method = defaultdict(list)
+    for rank, clock in clocks.items():
+        by_method[clock.method].append(rank)
+    reference = min(clocks)
+    sentences = []
+    if corrected := by_method["collectives"]:
+        largest = max(abs(clocks[rank].offset_ns) for rank in corrected)
+        uncertainty = max(clocks[rank].uncertainty_ns or 0 for rank in corrected)
+        sentences.append(
+            f"Clocks are aligned with rank {reference}'s by the ends of matched collectives: "
+            f"{numbered('rank', corrected)} moved by {'up to ' * (len(corrected) > 1)}"
+            f"{duration(largest)}, and ±{duration(uncertainty)} remains uncertain."
+        )
+    if same := by_method["same_host"]:
+        sentences.append(f"One host's clock serves {numbered('rank', [reference, *same])}.")
+    if alone := by_method["base_time"]:
+        sentences.append(
+            f"No collective links {numbered('rank', alone)} to rank {reference}, so only "
+            "baseTimeNanoseconds aligns them, and the skew between their hosts is unknown."
+        )
+    return " ".join(sentences)
+
+
+def _clock_keepers(hosts: Mapping[int, str | None], parties: list[Party]) -> dict[int, int]:
+    """For each rank, the lowest rank that reads the same clock."""
+    # Containers on different machines can share a name; then their collectives do not overlap.
+    misnamed = {
+        hosts[rank]
+        for party in parties
+        for rank, pairs in party.others.items()
+        if hosts[rank] == hosts[party.first] and 2 * pairs.possible(0).sum() < len(pairs)
+    }
+    first: dict[str | None, int] = {}
+    return {
+        rank: rank if host is None or host in misnamed else first.setdefault(host, rank)
+        for rank, host in sorted(hosts.items())
+    }
+
+
+def _links(keeper: Mapping[int, int], parties: list[Party]) -> Mapping[int, list[_Link]]:
+    between: dict[tuple[int, int], list[Pairs]] = defaultdict(list)
+    for party in parties:
+        for rank, pairs in party.others.items():
+            if keeper[party.first] != keeper[rank] and len(pairs.end_gaps()):
+                between[keeper[party.first], keeper[rank]].append(pairs)
+    links = defaultdict(list)
+    for (ours, theirs), evidence in between.items():
+        gaps = np.concatenate([pairs.end_gaps() for pairs in evidence])
+        shift = median(gaps)
+        if len(gaps) >= _ENOUGH_PAIRS:
+            uncertainty = int(np.quantile(np.abs(gaps - shift), _AGREEING, method="higher"))
+        else:  # too few to show a scatter, but the two ranks' collectives must still overlap
+            sides = (side for pairs in evidence for side in (pairs.ours, pairs.theirs))
+            uncertainty = max(int((side.end - side.start).max()) for side in sides)
+        links[ours].append(_Link(uncertainty, theirs, shift))
+        links[theirs].append(_Link(uncertainty, ours, -shift))
+    return links

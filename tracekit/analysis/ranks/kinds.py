@@ -1,0 +1,66 @@
+"""The kinds of collective, under the many spellings of kernels, operators and backends."""
+
+import enum
+import re
+
+
+class CollectiveKind(enum.IntEnum):
+    # No rank can finish one of these before the last has begun.
+    ALL_REDUCE = 0
+    ALL_GATHER = 1
+    REDUCE_SCATTER = 2
+    ALL_TO_ALL = 3
+    BARRIER = 4
+    SEND_RECV = 5  # NCCL's one kernel for all-to-all and point-to-point, where nothing says which
+    UNKNOWN = 6
+    # With a root, a sender may be done before a receiver has begun.
+    BROADCAST = 7
+    REDUCE = 8
+    GATHER = 9
+    SCATTER = 10
+    # The trace does not name the peer, so these are never matched.
+    SEND = 11
+    RECV = 12
+
+
+FIRST_ROOTED = CollectiveKind.BROADCAST
+FIRST_POINT_TO_POINT = CollectiveKind.SEND
+
+_BY_SPELLING = {
+    "crossdevicereduce": CollectiveKind.ALL_REDUCE,
+    **{kind.name.lower().replace("_", ""): kind for kind in CollectiveKind},
+}
+_SPELLING = re.compile("|".join(_BY_SPELLING))
+
+_ELEMENT_BYTES = {
+    name: size
+    for size, names in {
+        1: "byte char bool unsignedchar signedchar",
+        2: "half bfloat16 short shortint uint16",
+        4: "float int uint32 complexhalf",
+        8: "double long longint uint64 complexfloat complex<float>",
+        16: "complexdouble complex<double>",
+    }.items()
+    for name in names.split()
+}
+
+
+def kind_named(name: str) -> CollectiveKind:
+    function = re.split(r"[<(]", name.replace("(anonymous namespace)", ""))[0]
+    match = _SPELLING.search(function.lower().replace("_", ""))
+    return _BY_SPELLING[match[0]] if match else CollectiveKind.UNKNOWN
+
+
+def element_bytes(dtype: str | None) -> int | None:
+    """For torch's name of a type, `BFloat16`, or C++'s, `c10::BFloat16`."""
+    name = (dtype or "").lower().removeprefix("c10::").replace(" ", "")
+    return 1 if name.startswith("float8") else _ELEMENT_BYTES.get(name)
+
+
+def bus_factor(kind: CollectiveKind, group_size: int | None) -> float | None:
+    """How many bytes cross a rank's link for each byte of the collective, as nccl-tests counts."""
+    if kind in (CollectiveKind.BROADCAST, CollectiveKind.REDUCE) or kind >= FIRST_POINT_TO_POINT:
+        return 1
+    if not group_size or kind in (CollectiveKind.SEND_RECV, CollectiveKind.UNKNOWN):
+        return None
+    return (1 + (kind == CollectiveKind.ALL_REDUCE)) * (group_size - 1) / group_size

@@ -1,0 +1,58 @@
+"""The median and the worst rank, for each of some named figures."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.floating[Any]]
+
+
+class SpreadRow(NamedTuple):
+    name: str
+    median: int
+    worst: int
+    worst_rank: int
+
+
+class Spread:
+    """Of an even number of ranks the median is the lower, so of two it is the faster one."""
+
+    def __init__(
+        self, figures: Mapping[int, tuple[Sequence[str], ArrayLike]], absent: float = np.nan
+    ) -> None:
+        """`absent` stands for a name that a rank lacks; by default that rank has no say."""
+        self._ranks = list(figures)
+        self._index: dict[str, int] = {}
+        columns: dict[tuple[str, ...], list[int]] = {}  # most ranks have the very same names
+        self._columns = []
+        for names, _ in figures.values():
+            key = tuple(names)
+            if key not in columns:
+                columns[key] = [self._index.setdefault(name, len(self._index)) for name in names]
+            self._columns.append(columns[key])
+        self._table = np.full((len(self._ranks), len(self._index)), absent)
+        for row, where, (_, values) in zip(
+            self._table, self._columns, figures.values(), strict=True
+        ):
+            row[where] = values
+        holders = (~np.isnan(self._table)).sum(axis=0)
+        ordered = np.sort(self._table, axis=0)  # NaN sorts last
+        self._median = ordered[(holders - 1) // 2, np.arange(len(self._index))]
+
+    def rows(self) -> list[SpreadRow]:
+        if not self._index:
+            return []
+        worst, where = np.nanmax(self._table, axis=0), np.nanargmax(self._table, axis=0)
+        columns = (self._index, self._median.tolist(), worst.tolist(), where.tolist())
+        return [
+            SpreadRow(name, round(median), round(most), self._ranks[row])
+            for name, median, most, row in zip(*columns, strict=True)
+        ]
+
+    def excess(self, rank: int) -> Floats:
+        """How far one rank is above the median, in the order of its own names."""
+        row = self._ranks.index(rank)
+        excess: Floats = (self._table[row] - self._median)[self._columns[row]]
+        return excess

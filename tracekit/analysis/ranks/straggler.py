@@ -1,0 +1,142 @@
+"""Names the ranks that keep the others waiting, and says where they lose the time."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tracekit.analysis.phases import Phase
+from tracekit.analysis.ranks.causes import Cause, Causes
+from tracekit.analysis.ranks.rows import RankRow, RankStep
+from tracekit.analysis.results import Finding, RankResult
+from tracekit.events import NONE
+from tracekit.numbering import numbered
+from tracekit.units import duration, percent
+
+# A host's timing is far noisier than a device's.
+_LEAST_SHARE_ON_DEVICE = 0.05
+_LEAST_SHARE_ON_HOST = 0.1
+_LEAST_NS_ON_HOST = 2 * 10**6
+_MOST_STEPS = 0.6
+_LEAST_STALL_NS = 10**8  # lateness in only a few steps must be this long, and double the step
+
+_PLACES = {
+    None: "across the whole step",
+    Phase.DATA: "in data loading",
+    Phase.FORWARD: "in forward",
+    Phase.RECOMPUTE: "in recompute",
+    Phase.BACKWARD: "in backward",
+    Phase.OPTIMIZER: "in the optimizer",
+    Phase.OTHER: "outside the model, the loader and the optimizer",
+}
+
+
+class _Straggler(NamedTuple):
+    cost_ns: int  # a step
+    row: RankRow
+    only_in: tuple[int, ...]  # the steps in which it stalled; empty when it is late as a rule
+    cause: Cause
+
+
+def find_stragglers(ranks: Mapping[int, RankResult], rows: Sequence[RankRow]) -> list[Finding]:
+    """Ranks that are late for one reason share a finding."""
+    exposed = defaultdict(list)
+    for row in rows:
+        for step in _steps(row):
+            exposed[step.number].append(step.exposed_comm_ns)
+    usual = {number: statistics.median_high(times) for number, times in exposed.items()}
+
+    causes: Causes | None = None
+    alike = defaultdict(list)
+    for row in rows:
+        # Lateness costs nothing where the others compute meanwhile, and a rank that is late only
+        # because it waited in another group has as much exposed communication as they have.
+        costs = [
+            max(0, min(step.late_ns or 0, usual[step.number] - step.exposed_comm_ns))
+            for step in _steps(row)
+        ]
+        only_in = _late_steps(_steps(row), costs, ranks[row.rank].summary.on_device)
+        if only_in is not None:
+            causes = causes or Causes(ranks)
+            cost = round(statistics.fmean(costs))
+            cause = causes.of(row.rank, cost)
+            alike[cause.phase, cause.module, only_in].append(_Straggler(cost, row, only_in, cause))
+    return [_finding(stragglers, ranks) for stragglers in alike.values()]
+
+
+def _steps(row: RankRow) -> list[RankStep]:
+    whole = RankStep(NONE, row.elapsed_ns, row.exposed_comm_ns, row.wait_ns, row.late_ns)
+    return row.steps or [whole]
+
+
+def _late_steps(steps: list[RankStep], costs: list[int], on_device: bool) -> tuple[int, ...] | None:
+    """None if the rank is on time, and no step in particular if it is late in most."""
+    usual_ns = statistics.median_low(step.elapsed_ns for step in steps)
+    if on_device:
+        least = _LEAST_SHARE_ON_DEVICE * usual_ns
+    else:
+        least = max(_LEAST_SHARE_ON_HOST * usual_ns, _LEAST_NS_ON_HOST)
+    if sum(cost > least for cost in costs) >= _MOST_STEPS * len(steps):
+        return ()
+    stall = max(usual_ns, _LEAST_STALL_NS)
+    return (
+        tuple(step.number for step, cost in zip(steps, costs, strict=True) if cost > stall) or None
+    )
+
+
+def _finding(stragglers: list[_Straggler], ranks: Mapping[int, RankResult]) -> Finding:
+    cost, row, only_in, cause = max(stragglers, key=lambda straggler: straggler.cost_ns)
+    late = [straggler.row.rank for straggler in stragglers]
+    who = numbered("Rank", late)
+    hosts = {rank: result.summary.conditions.host for rank, result in ranks.items()}
+    theirs = {hosts[rank] for rank in late}
+    if len(theirs) == 1 and hosts[row.rank] and len(set(hosts.values())) > 1:
+        who += f" (on {hosts[row.rank]})"
+    a_step = " a step" * bool(row.steps)
+    amount = f"{duration(cost)}{a_step} ({percent(cost * row.step_count / row.elapsed_ns)})"
+    if only_in:
+        amount = f"{duration(cost * row.step_count)} in {numbered('step', only_in)}"
+    message = (
+        f"{who} {'arrive' if len(late) > 1 else 'arrives'} late, so the others wait {amount}. "
+    )
+    subject = f"Rank {row.rank}, the latest," if len(late) > 1 else "It"
+    if cause.excess_ns:
+        place = _PLACES[cause.phase]
+        if cause.module:
+            place = f"in {cause.module}" + (
+                f" ({cause.phase.name.lower()})" if cause.phase is not None else ""
+            )
+        excess = (
+            f"{duration(cause.excess_ns * row.step_count)}"
+            if only_in
+            else duration(cause.excess_ns)
+        )
+        message += f"{subject} spends {excess} more than the median rank {place}."
+    else:
+        message += "No phase of its steps accounts for that."
+    return Finding(
+        code="straggler",
+        message=message,
+        advice=f"{_advice(cause)} See it alone with --ranks {row.rank}.",
+        cost_ns=cost,
+        module=cause.module,
+        rank=row.rank,
+    )
+
+
+def _advice(cause: Cause) -> str:
+    if not cause.excess_ns:
+        return "Look at the timeline for what it does between steps."
+    if cause.phase == Phase.DATA:
+        return (
+            "Check that rank's share of the data, its storage, and the cores that its loader has."
+        )
+    if cause.module:
+        return (
+            "Check whether that module gets larger inputs on that rank, or does extra work there."
+        )
+    if cause.on_device:
+        return "Its kernels run longer: check for larger batches, or a throttled or shared device."
+    if cause.phase in (Phase.OTHER, Phase.OPTIMIZER):
+        return "Look for work that only that rank does, such as logging or saving checkpoints."
+    return "Check for larger batches on that rank, and for other load on its cores."
