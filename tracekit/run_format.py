@@ -22,6 +22,7 @@ BACKWARD_RANGE = "tracekit::backward"  # around a call of autograd's engine
 CENSUS_MARK = "tracekit::census"  # a window begins: one for each of `RankMeta.censuses`
 RELEASE_MARK = "tracekit::release#"  # + the address of CPU memory from before the window
 KERNEL_MARK = "tracekit::kernel#"  # + keys of `RankMeta.compiled_calls`, joined by commas
+OWN_KEY = "-"  # in a kernel mark: operators of the compiled function itself
 
 
 class ScheduleMeta(Struct, kw_only=True):
@@ -88,9 +89,9 @@ class CompiledCallMeta(Struct, array_like=True):
     """A module call that torch.compile traced into a graph."""
 
     key: str  # the same in every process, so that it holds in cached code
-    caller: str | None  # the key of the call around it in the graph
     source: str  # how the compiled function reaches it, such as `L['self'].blocks.0`
     path: str  # the module that was traced; the graph may later run for others like it
+    number: int  # 1 for the module's first call in its graph
 
 
 class WarningMeta(Struct):

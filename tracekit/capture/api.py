@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, ClassVar
 import torch  # noqa: F401
 
 from tracekit.capture import other_profilers, probes, run_folder
+from tracekit.capture.inductor import compiled_calls
 from tracekit.capture.job import Job
 from tracekit.capture.rank_writer import RankWriter
 from tracekit.capture.recorder import Recorder
@@ -59,6 +60,9 @@ class Recording:
             other_profilers.clear_the_way()
             if other_profilers.is_running():
                 raise TracekitError("Another profiler is running; stop it before recording.")
+            if self._settings.compiled_modules:
+                compiled_calls.install()
+                cleanup.callback(compiled_calls.remove)
             recorder.begin()
             self._cleanup = cleanup.pop_all()
         self._used = True

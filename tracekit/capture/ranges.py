@@ -37,6 +37,11 @@ class SeenModule:
     first_step: int
     last_step: int
 
+    @classmethod
+    def unmarked(cls, module: nn.Module) -> SeenModule:
+        """One that has no range, but is to be named as a module in lasting use."""
+        return cls(module, "", None, 0, 1)
+
 
 @dataclass(slots=True, eq=False)
 class OpenRange:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import platform
 from collections.abc import Iterable
@@ -13,16 +12,11 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, IterableDataset
 
+from tracekit.capture.inductor import compiled_calls
+from tracekit.capture.live_objects import live_objects
 from tracekit.capture.module_table import ModuleTable, name_modules
-from tracekit.capture.ranges import Ranges
+from tracekit.capture.ranges import Ranges, SeenModule
 from tracekit.run_format import LoaderMeta, OptimizerMeta, RankMeta
-
-
-def live_objects(*kinds: type) -> list[Any]:
-    # By `type`, as `isinstance` would ask every proxy and lazy import for its `__class__`.
-    everything = gc.get_objects()
-    wanted = {kind for kind in set(map(type, everything)) if set(kinds) & set(type.mro(kind))}
-    return [each for each in everything if type(each) in wanted]
 
 
 def describe_machine(meta: RankMeta) -> None:
@@ -42,7 +36,10 @@ def describe_program(meta: RankMeta, ranges: Ranges) -> ModuleTable:
     alive = live_objects(nn.Module, Optimizer, DataLoader)
     seen = list(ranges.modules.values())
     modules = [each for each in alive if isinstance(each, nn.Module)]
-    table = name_modules(seen, [*modules, *ranges.holders.values()])
+    traced = (module for module in compiled_calls.modules() if id(module) not in ranges.modules)
+    unmarked = [SeenModule.unmarked(module) for module in traced]
+    table = name_modules([*seen, *unmarked], [*modules, *ranges.holders.values()])
+    meta.compiled_calls = compiled_calls.describe(table)
     meta.modules = table.rows
     meta.module_ranges = [table.paths[id(each.module)] for each in seen]
     meta.labels = list(ranges.labels)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from typing import Protocol
 
 from tracekit.capture import devices, other_profilers, rank_meta
-from tracekit.capture.module_table import ModuleTable
 from tracekit.capture.ranges import Ranges
 from tracekit.capture.rank_writer import RankWriter
 from tracekit.capture.settings import Settings
@@ -20,16 +19,11 @@ _LONGEST_AUTO_WAIT = 100
 _AUTO_NOTICE = 2  # steps, for the other ranks to learn of rank 0's decision
 
 
-class Observer:
-    """Adds to a rank's `meta`. This is the place for whatever else is to be noted of a window."""
-
+class Observer(Protocol):
     def before_window(self, recorder: Recorder) -> None:
         """The profiler is about to be prepared; the warmup steps follow."""
 
-    def before_recording(self, recorder: Recorder) -> None:
-        """The first active step is about to begin."""
-
-    def after_window(self, recorder: Recorder, modules: ModuleTable) -> None:
+    def after_window(self, recorder: Recorder) -> None:
         """The profiler has stopped, and what it recorded is about to be saved."""
 
 
@@ -42,7 +36,7 @@ class Recorder:
         writer: RankWriter,
         *,
         first_step: int = 0,
-        observers: Sequence[Observer] = (),
+        observer: Observer | None = None,
     ) -> None:
         self.meta = RankMeta(
             rank=0, shapes=settings.shapes, memory=settings.memory, stack=settings.stack
@@ -55,7 +49,7 @@ class Recorder:
         self._settings = settings
         self._schedule = schedule = settings.schedule
         self._writer = writer
-        self._observers = observers
+        self._observer = observer
         self._ranges = Ranges()
         self._timer = StepTimer()
         self._cycles = 0
@@ -87,7 +81,7 @@ class Recorder:
         if self._schedule is not None:
             self._begin_step()
         elif not other_profilers.is_running() and (window := self._prepare()):
-            self._start(window)
+            window.start()
 
     def step(self) -> None:
         schedule = self._schedule
@@ -155,7 +149,7 @@ class Recorder:
             self._prepare()
         if self.window and self._warmup_at is not None:
             if self.number == self._warmup_at + schedule.warmup:
-                self._start(self.window)
+                self.window.start()
             if self.window.recording:
                 self.window.begin_step(self.number)
 
@@ -181,16 +175,11 @@ class Recorder:
     def _prepare(self) -> Window | None:
         if self._writer.is_wanted():
             self._writer.check()
-            for observer in self._observers:
-                observer.before_window(self)
+            if self._observer:
+                self._observer.before_window(self)
             self.window = Window(self._settings, self._ranges, at_start=self.number == 0)
             other_profilers.claim(self._make_way)
         return self.window
-
-    def _start(self, window: Window) -> None:
-        for observer in self._observers:
-            observer.before_recording(self)
-        window.start()
 
     def _stop_window(self) -> Window | None:
         window, self.window = self.window, None
@@ -225,8 +214,10 @@ class Recorder:
     def _describe(self, window: Window) -> None:
         rank_meta.describe_machine(self.meta)
         modules = rank_meta.describe_program(self.meta, self._ranges)
-        for observer in self._observers:
-            observer.after_window(self, modules)
+        if window.census:
+            self.meta.censuses.append(window.census.describe(modules))
+        if self._observer:
+            self._observer.after_window(self)
         for warning in window.warnings:
             self.warn(warning.code, warning.message)
         device = window.device

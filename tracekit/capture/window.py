@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from tracekit.capture import devices, other_profilers, torch_private, trace_file
+from tracekit.capture.census import Census
 from tracekit.capture.probes import Probe
 from tracekit.capture.ranges import STEP_RANGE, OwnRange, Ranges
 from tracekit.capture.settings import Settings
@@ -23,6 +24,7 @@ class Window:
         self.completed_steps = 0
         self.warnings: list[WarningMeta] = []
         self.device = devices.accelerator(or_available=at_start)
+        self.census = Census() if settings.memory else None
         self._ranges = ranges
         self._step: OwnRange | None = None
         self._unfinished: str | None = None
@@ -43,10 +45,14 @@ class Window:
             self._profiler.prepare_trace()
 
     def start(self) -> None:
+        if self.census:
+            self.census.take()
         if self.device:
             self.device.synchronize()  # else earlier steps' kernels would appear, with no launch
         self._profiler.start_trace()
         self.recording = True
+        if self.census:
+            self.census.watch()
         self._ranges.start()
         Probe.ranges = self._ranges
 
@@ -64,7 +70,7 @@ class Window:
     def stop(self) -> None:
         if not self.recording:
             self._profiler.start_trace()  # a prepared profiler can be released in no other way
-        Probe.ranges = None
+        self._stop_marking()
         self._unfinished = self._step.name if self._step else None
         self._close_step()
         self._ranges.stop()
@@ -82,9 +88,14 @@ class Window:
 
     def abandon_after_fork(self) -> None:
         """The copy of a session in a forked process must be neither stopped nor fed."""
-        Probe.ranges = None
+        self._stop_marking()
         if self.recording:
             torch_private.silence_inherited_profiler(self._profiler)
+
+    def _stop_marking(self) -> None:
+        Probe.ranges = None
+        if self.census:
+            self.census.stop()
 
     def _close_step(self) -> None:
         self._ranges.suspend()

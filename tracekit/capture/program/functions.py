@@ -13,8 +13,8 @@ from typing import Any
 from torch import nn
 
 from tracekit.capture import torch_private
+from tracekit.capture.live_objects import live_objects
 from tracekit.capture.probes import Probe, Watcher, patches
-from tracekit.capture.rank_meta import live_objects
 from tracekit.capture.torch_private import Target
 
 _INSTALLED = (sysconfig.get_path("stdlib"), "<")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from torch import nn
 
+from tracekit.capture.live_objects import live_objects
 from tracekit.capture.module_table import ModuleTable, name_modules
 from tracekit.capture.ranges import SeenModule
-from tracekit.capture.rank_meta import live_objects
 
 _MOST_SEARCHES = 20  # each walks every object of the program
 
@@ -44,4 +44,4 @@ def path_of(module: nn.Module) -> str:
 
 
 def _name(called: list[nn.Module], alive: list[nn.Module]) -> ModuleTable:
-    return name_modules([SeenModule(module, "", None, 0, 1) for module in called], alive)
+    return name_modules([SeenModule.unmarked(module) for module in called], alive)

@@ -15,8 +15,8 @@ import torch.distributed as dist
 from torch.utils.data import get_worker_info
 
 from tracekit.capture import other_profilers, run_folder
+from tracekit.capture.inductor import compiled_calls
 from tracekit.capture.job import Job
-from tracekit.capture.module_table import ModuleTable
 from tracekit.capture.probes import Probe, patches
 from tracekit.capture.program import advice
 from tracekit.capture.program.calls import Calls
@@ -25,7 +25,7 @@ from tracekit.capture.program.functions import Functions
 from tracekit.capture.program.sources import GUESSES, Source, Sources
 from tracekit.capture.protocol import Event, Plan, send
 from tracekit.capture.rank_writer import RankWriter
-from tracekit.capture.recorder import Observer, Recorder
+from tracekit.capture.recorder import Recorder
 from tracekit.errors import TracekitError
 
 _DOUBT_SECONDS = 60  # how long a better source of steps is waited for
@@ -35,7 +35,7 @@ _OTHER_THREAD_SECONDS = 10
 _GROUP = Probe("group")
 
 
-class RecordedProgram(Observer):
+class RecordedProgram:
     def __init__(self, plan: Plan, *, inherited_rank: bool) -> None:
         """`inherited_rank`: RANK is that of the process that started this one."""
         self._plan = plan
@@ -63,6 +63,8 @@ class RecordedProgram(Observer):
         self._finish_request: str | None = None
 
         self._calls.watch()
+        if settings.compiled_modules:
+            compiled_calls.install()
         self._functions.catch_first_calls(of_all=settings.schedule is None)
         if dist.is_available():
             _GROUP.watcher = _Joined(self)
@@ -162,7 +164,7 @@ class RecordedProgram(Observer):
             self._over = number >= self._last_step
 
     def _new_recorder(self, number: int) -> Recorder:
-        self._recorder = Recorder(self._settings, self._writer, first_step=number, observers=[self])
+        self._recorder = Recorder(self._settings, self._writer, first_step=number, observer=self)
         return self._recorder
 
     def before_window(self, recorder: Recorder) -> None:
@@ -172,7 +174,7 @@ class RecordedProgram(Observer):
             self._functions.wrap_definitions()
         self._announce(recorder)
 
-    def after_window(self, recorder: Recorder, modules: ModuleTable) -> None:
+    def after_window(self, recorder: Recorder) -> None:
         self._announce(recorder)
         for name in self._functions.missing_annotations():
             recorder.warn(
