@@ -7,6 +7,7 @@ import typer
 from tracekit.files import check_output
 from tracekit.render.selection import By, Sort
 from tracekit_cli.output import Force, OutputFile, emit, screen, status
+from tracekit_cli.ranks import Cluster, Jobs, Ranks, chosen_ranks
 from tracekit_cli.reading import Strict
 from tracekit_cli.sources import Sources, open_run
 
@@ -31,15 +32,21 @@ def summary(
     output: OutputFile = None,
     force: Force = False,
     strict: Strict = False,
+    ranks: Ranks = None,
+    jobs: Jobs = None,
+    cluster: Cluster = None,
 ) -> None:
     """Show where the time went, in a run or in anyone's Kineto trace."""
+    from tracekit.api.cluster import open_executor
     from tracekit.render.data import to_json
 
     if output:
         check_output(output, force=force)
-    result = open_run(sources, strict=strict).summary(
-        by=by, sort=sort, top=top, depth=depth, focus=focus
-    )
+    run, chosen = open_run(sources, strict=strict), chosen_ranks(ranks)
+    with open_executor(jobs, cluster) as executor:
+        result = run.summary(
+            by=by, sort=sort, top=top, depth=depth, focus=focus, ranks=chosen, executor=executor
+        )
     if output_format == "json" and (sort, top, depth, focus) != (None,) * 4:
         status("JSON holds every row; --sort, --top, --depth and --focus shape the other formats.")
     formats = {

@@ -1,11 +1,66 @@
-"""Puts the ranks' results together."""
+"""Puts the ranks' results together. It never sees an event, so it serves any number of ranks."""
 
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+
+import msgspec
+
+from tracekit.analysis.ranks.causes import module_spread
+from tracekit.analysis.ranks.job import Job, assemble
+from tracekit.analysis.ranks.merging import merge_findings, merge_warnings
+from tracekit.analysis.ranks.rank_rows import rank_row
+from tracekit.analysis.ranks.rows import AcrossRanks, ModuleSpread
+from tracekit.analysis.ranks.straggler import find_stragglers
+from tracekit.analysis.ranks.traffic import collective_rows
+from tracekit.analysis.ranks.waits import Waits, find_waits
 from tracekit.analysis.results import RankResult, Results
+from tracekit.errors import TraceWarning
 
 
-def combine(ranks: list[RankResult]) -> Results:
-    ranks = sorted(ranks, key=lambda result: result.summary.rank)
-    warnings = [warning for result in ranks for warning in result.warnings]
-    findings = [finding for result in ranks for finding in result.findings]
-    findings.sort(key=lambda finding: -(finding.cost_ns or 0))
-    return Results(ranks, list(dict.fromkeys(warnings)), findings)
+def combine(
+    results: Sequence[RankResult],
+    wanted: Collection[int] | None = None,
+    unread: Sequence[TraceWarning] = (),
+    unread_ranks: Collection[int] = (),
+) -> Results:
+    """Of the `wanted` ranks, or of all. `unread` names the sources that could not be read."""
+    job = assemble([result.extract.outline for result in results], wanted, unread_ranks)
+    ranks = {rank: _as_rank(results[index], rank) for rank, index in job.members.items()}
+    extracts = {rank: result.extract for rank, result in ranks.items()}
+    waits = find_waits(job, {rank: each.outline.collectives for rank, each in extracts.items()})
+    if len(ranks) == 1:
+        (only,) = ranks.values()
+        across_ranks, warnings, findings = None, list(dict.fromkeys(only.warnings)), only.findings
+    else:
+        across_ranks = _compare(job, ranks, waits)
+        warnings = merge_warnings(ranks)
+        findings = find_stragglers(ranks, across_ranks.ranks)
+        findings += merge_findings(ranks, across_ranks.ranks, has_straggler=bool(findings))
+    return Results(
+        ranks=list(ranks.values()),
+        warnings=[*unread, *job.warnings, *warnings],
+        findings=sorted(findings, key=lambda finding: -(finding.cost_ns or 0)),
+        collectives=collective_rows(extracts, waits, steps_only=False),
+        stepped_collectives=collective_rows(extracts, waits, steps_only=True),
+        across_ranks=across_ranks,
+    )
+
+
+def _compare(job: Job, ranks: Mapping[int, RankResult], waits: Mapping[int, Waits]) -> AcrossRanks:
+    return AcrossRanks(
+        [
+            rank_row(rank, each.extract, waits[rank], job.clocks[rank])
+            for rank, each in ranks.items()
+        ],
+        [ModuleSpread(*row) for row in module_spread(ranks, lambda own: own.module_ns).rows()],
+    )
+
+
+def _as_rank(result: RankResult, rank: int) -> RankResult:
+    """A trace that names no rank is given one."""
+    if result.summary.rank == rank:
+        return result
+    summary, stepped = (
+        msgspec.structs.replace(s, rank=rank) for s in (result.summary, result.stepped)
+    )
+    return dataclasses.replace(result, summary=summary, stepped=stepped)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from tracekit.analysis.diff.series import Series
 from tracekit.analysis.idle import IdleBreakdown
 from tracekit.analysis.module_tree import ModuleTree
+from tracekit.analysis.ranks.rows import AcrossRanks, CollectiveRow
 from tracekit.analysis.tallies import KernelRow, OpRow, RangeRow, Tallies
 from tracekit.errors import TraceWarning
+
+if TYPE_CHECKING:
+    from tracekit.analysis.ranks.extract import Extract
 
 SCHEMA_VERSION = 1
 
@@ -129,6 +134,7 @@ class RankResult:
     tree: ModuleTree  # in the order of `summary.modules`
     tallies: Tallies  # for the operators and kernels of chosen modules
     series: Series  # for comparing runs
+    extract: Extract  # for comparing ranks
     warnings: list[TraceWarning]
     findings: list[Finding] = field(default_factory=list)
 
@@ -140,3 +146,6 @@ class Results:
     ranks: list[RankResult]
     warnings: list[TraceWarning]
     findings: list[Finding]
+    collectives: list[CollectiveRow]
+    stepped_collectives: list[CollectiveRow]  # without those that no step launched
+    across_ranks: AcrossRanks | None  # None for one rank

@@ -14,6 +14,7 @@ from tracekit.analysis.idle import Idle
 from tracekit.analysis.ledger import Ledger
 from tracekit.analysis.missing_kernels import missing_kernels
 from tracekit.analysis.phases import Phase
+from tracekit.analysis.ranks.extract import extract_of
 from tracekit.analysis.results import RankResult, RankSummary, StepRow
 from tracekit.analysis.tables import Tables, named_times
 from tracekit.analysis.tallies import Tallies
@@ -34,6 +35,7 @@ def summarise(trace: Events | Attribution) -> RankResult:
         tree=ledger.attribution.tree,
         tallies=tallies,
         series=series_of(ledger),
+        extract=extract_of(ledger, idle_times(ledger)),
         warnings=[*ledger.events.warnings, *missing],
         # With kernels missing, the device only seems idle.
         findings=find(ledger, stepped, None if missing else idle),

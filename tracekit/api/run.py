@@ -1,17 +1,22 @@
 """A run folder or some traces, and all that can be made from them."""
 
-import os
-from functools import cached_property
-from pathlib import Path
+from __future__ import annotations
 
-from tracekit.analysis.combine import combine
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from tracekit.analysis.results import Results
-from tracekit.analysis.summarise import summarise
 from tracekit.api.costs import Costs, read_costs
+from tracekit.api.reducing import results_of
 from tracekit.api.summary import Summary
 from tracekit.render.selection import By, Selection, Sort
 from tracekit.store.options import ReadOptions
-from tracekit.store.sources import find_sources, read_source
+from tracekit.store.sources import find_sources
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Source = str | os.PathLike[str]
 
@@ -22,6 +27,7 @@ class Run:
     def __init__(self, paths: list[Path], options: ReadOptions) -> None:
         self._paths, self._options = paths, options
         self._sources = find_sources(paths)
+        self._known: dict[tuple[int, ...] | None, Results] = {}
 
     @property
     def path(self) -> Path:
@@ -36,19 +42,29 @@ class Run:
         top: int | None = None,
         depth: int | None = None,
         focus: str | None = None,
+        ranks: Iterable[int] | None = None,
+        executor: Executor | None = None,
     ) -> Summary:
-        """The arguments choose the table that is shown, as the flags of `tracekit summary` do."""
+        """The arguments choose the table that is shown, as the flags of `tracekit summary` do.
+
+        Each rank is read through `executor`; by default, large jobs use local processes.
+        """
         selection = Selection(by, sort, top, depth, focus)
-        return Summary(self._results, selection)
+        return Summary(self._results_of(ranks, executor), selection)
 
     def costs(self, *, rank: int | None = None) -> Costs:
         """The cost of each operator of a step, on one rank: by default the first."""
         return read_costs(self._sources, self._options, rank)
 
-    @cached_property
+    @property
     def _results(self) -> Results:
-        ranks = (events for each in self._sources for events in read_source(each, self._options))
-        return combine([summarise(events) for events in ranks])
+        return self._results_of(None, None)
+
+    def _results_of(self, ranks: Iterable[int] | None, executor: Executor | None) -> Results:
+        chosen = None if ranks is None else tuple(ranks)
+        if chosen not in self._known:
+            self._known[chosen] = results_of(self._sources, self._options, chosen, executor)
+        return self._known[chosen]
 
     def __repr__(self) -> str:
         return f"Run({', '.join(repr(str(path)) for path in self._paths)})"

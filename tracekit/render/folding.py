@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from tracekit.analysis.module_tree import ModuleTree
 from tracekit.analysis.results import ModuleRow
 from tracekit.events import NONE
+from tracekit.numbering import number_ranges
 
 _NUMBERED = re.compile(r"(|.*[._#])(\d{1,9})", re.DOTALL)
 # Set apart only what is both clearly slower than its siblings and worth a row of its own.
@@ -134,14 +135,3 @@ class Folder:
             numbering = number_ranges([int(match[2]) for match in numbered])
             label = numbered[0][1] + (numbering if len(numbering) <= _LONGEST_NUMBERING else "*")
         return Fold(label, members, len(folds), folds[0].times_siblings)
-
-
-def number_ranges(numbers: list[int]) -> str:
-    """`0-2,4` for 0, 1, 2 and 4."""
-    runs: list[list[int]] = []
-    for number in sorted(numbers):
-        if runs and number <= runs[-1][1] + 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

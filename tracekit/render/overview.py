@@ -4,9 +4,9 @@ import statistics
 from pathlib import PurePath
 
 from tracekit.analysis.results import Conditions, RankSummary
+from tracekit.numbering import number_ranges
 from tracekit.render.document import Cell, Column, Line, Section, Styled, Table, line
 from tracekit.render.findings import idle_text
-from tracekit.render.folding import number_ranges
 from tracekit.units import counted, duration, percent
 
 _LABEL_WIDTH = 8

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from tracekit.errors import UsageError
 
-By = Literal["module", "type", "op", "kernel", "range", "step"]
+By = Literal["module", "type", "op", "kernel", "range", "step", "rank", "collective"]
 Sort = Literal["total", "self", "forward", "backward", "calls", "name", "cpu", "device"]
 
 _ANY_TABLE = ("total", "calls", "name")
@@ -15,6 +15,8 @@ _SORTS: dict[str, tuple[str, ...]] = {
     "op": (*_ANY_TABLE, "self", "cpu", "device"),
     "kernel": (*_ANY_TABLE, "self", "device"),
     "range": (*_ANY_TABLE, "cpu", "device"),
+    "rank": ("total", "name"),
+    "collective": _ANY_TABLE,
     "step": ("total", "name", "cpu", "device"),
 }
 _FOCUSABLE = ("module", "type", "op", "kernel")

@@ -9,6 +9,7 @@ from tracekit.render.findings import finding_lines
 from tracekit.render.flat_tables import flat_table
 from tracekit.render.module_table import module_table
 from tracekit.render.overview import overview
+from tracekit.render.ranks import ranks_sections
 from tracekit.render.selection import Selection
 from tracekit.units import duration, percent
 
@@ -21,9 +22,11 @@ _NO_MODULE_CALLED = "No nn.Module was called in the recorded steps."
 
 
 def summary_document(results: Results, selection: Selection) -> Document:
-    sections: list[Section] = []
-    for result in results.ranks:
-        sections += [*overview(result.stepped), *table_sections(result, selection)]
+    if results.across_ranks or selection.by in ("rank", "collective"):
+        sections = ranks_sections(results, selection)
+    else:
+        (result,) = results.ranks
+        sections = [*overview(result.stepped), *table_sections(result, selection)]
     return [*sections, warning_lines(results.warnings), finding_lines(results)]
 
 

@@ -11,6 +11,7 @@ from tracekit.analysis.results import SCHEMA_VERSION, ModuleRow, ModuleTime, Res
 from tracekit.analysis.tallies import KernelRow, OpRow, RangeRow
 from tracekit.render.data import to_csv
 from tracekit.render.picking import pick_rows
+from tracekit.render.ranks_data import ranks_csv
 from tracekit.render.selection import Selection
 
 _ROW_TYPES: dict[str, type[msgspec.Struct]] = {
@@ -30,11 +31,15 @@ def summary_dict(results: Results) -> dict[str, Any]:
         "warnings": msgspec.to_builtins(results.warnings),
         "findings": msgspec.to_builtins(results.findings),
         "ranks": msgspec.to_builtins([result.summary for result in results.ranks]),
+        "collectives": msgspec.to_builtins(results.collectives),
+        "across_ranks": msgspec.to_builtins(results.across_ranks),
     }
 
 
 def summary_csv(results: Results, selection: Selection) -> str:
     """The JSON's rows, with nested fields joined by `_`."""
+    if selection.by in ("rank", "collective"):
+        return ranks_csv(results, selection)
     paths = [path for field in _ROW_TYPES[selection.by].__struct_fields__ for path in _paths(field)]
     rows = []
     for result in results.ranks:
