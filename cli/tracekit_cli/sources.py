@@ -24,11 +24,17 @@ Sources = Annotated[
 ]
 
 
-def open_run(sources: list[Path] | None, *, strict: bool = False) -> Run:
-    from tracekit.api.run import Run
+def or_latest(sources: list[Path] | None) -> list[Path]:
     from tracekit.store.run_folder import latest_run
 
-    if not sources:
-        sources = [latest_run()]
-        status(f"Reading the latest run, {sources[0]}")
-    return Run(sources, read_options(strict=strict))
+    if sources:
+        return sources
+    latest = latest_run()
+    status(f"Reading the latest run, {latest}")
+    return [latest]
+
+
+def open_run(sources: list[Path] | None, *, strict: bool = False) -> Run:
+    from tracekit.api.run import Run
+
+    return Run(or_latest(sources), read_options(strict=strict))

@@ -5,18 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tracekit.analysis.results import Results
 from tracekit.api.costs import Costs, read_costs
 from tracekit.api.reducing import results_of
 from tracekit.api.summary import Summary
+from tracekit.export.choice import Choice, Format, Numbers
 from tracekit.render.selection import By, Selection, Sort
 from tracekit.store.options import ReadOptions
 from tracekit.store.sources import find_sources
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+    from numpy.typing import NDArray
+
+    from tracekit.api.exporting import Export
 
 Source = str | os.PathLike[str]
 
@@ -51,6 +56,40 @@ class Run:
         """
         selection = Selection(by, sort, top, depth, focus)
         return Summary(self._results_of(ranks, executor), selection)
+
+    def export(
+        self,
+        output: Source,
+        *,
+        format: Format | None = None,
+        ranks: Numbers | None = None,
+        steps: Numbers | None = None,
+        focus: str | None = None,
+        python: bool = True,
+        min_duration: str | float = 0,
+        scrub: bool = False,
+        force: bool = False,
+    ) -> Export:
+        """Write a timeline or a table of events, as `tracekit export` does with the same flags."""
+        from tracekit.api.exporting import export  # a summary need not load the writers
+
+        choice = Choice.of(ranks, steps, focus, min_duration, python=python, scrub=scrub)
+        return export(self._sources, self._options, Path(output), format, choice, force=force)
+
+    def events(
+        self,
+        *,
+        ranks: Numbers | None = None,
+        steps: Numbers | None = None,
+        focus: str | None = None,
+    ) -> dict[str, NDArray[Any]]:
+        """Every event with its step, phase and module: a NumPy array for each column.
+
+        `pandas.DataFrame` and `pyarrow.table` take the result as it is.
+        """
+        from tracekit.api.exporting import Exporter
+
+        return Exporter(self._sources, self._options, Choice.of(ranks, steps, focus)).events()
 
     def costs(self, *, rank: int | None = None) -> Costs:
         """The cost of each operator of a step, on one rank: by default the first."""
