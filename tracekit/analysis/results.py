@@ -122,6 +122,7 @@ class Finding(Struct, kw_only=True):
     cost_ns: int | None  # a step
     module: str | None = None
     rank: int | None = None
+    ranks: list[int] = []  # all that have it; `rank` is the one that it costs most
     source: str | None = None  # the user's line of code, when stacks were recorded
 
 
