@@ -1,0 +1,1 @@
+"""Which modules the kernels of torch.compile came from."""

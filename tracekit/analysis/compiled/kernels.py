@@ -1,0 +1,164 @@
+"""Turns the marks in compiled code into ranges, and makes each an owner of what runs in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+
+import numpy as np
+
+from tracekit.analysis.arrays import absent, groups, take
+from tracekit.analysis.compiled.labels import PREFIX, Call, Labels
+from tracekit.analysis.compiled.sources import Sources
+from tracekit.analysis.module_tree import ModuleTree
+from tracekit.analysis.nesting import Nest
+from tracekit.analysis.owners import Owners, Part
+from tracekit.analysis.roles import Role, roles_of
+from tracekit.errors import TraceWarning
+from tracekit.events import NONE, Events, Ints, Kind
+from tracekit.run_format import CENSUS_MARK, KERNEL_MARK, RELEASE_MARK
+
+_CONTAINERS = ("ModuleList", "ModuleDict")
+GRAPH_CALL = "## Call CompiledFxGraph"
+# A graph of nothing but views has no kernel to mark.
+_TOLERATED_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """The forward calls of modules inside graphs, which have no range of their own."""
+
+    call_module: Ints = field(default_factory=lambda: absent(0))
+    call_time: Ints = field(default_factory=lambda: absent(0))
+    warnings: list[TraceWarning] = field(default_factory=list)
+
+
+def with_marks_read(events: Events) -> Events:
+    """A copy in which no mark is an operator, and a kernel's lasts as long as the kernel."""
+    meta = events.rank_meta
+    if meta is None or not (meta.memory or meta.compiled_calls is not None):
+        return events
+    kind, duration = events.kind.copy(), events.duration.copy()
+    kind[events.named(lambda name: name.startswith((CENSUS_MARK, RELEASE_MARK)))] = Kind.OTHER
+    marks = np.flatnonzero(events.named(lambda name: name.startswith(KERNEL_MARK)))
+    kind[marks] = np.where(events.of_kind(Kind.OP)[marks], Kind.ANNOTATION, Kind.OTHER)
+    if len(marks):
+        marks = marks[np.argsort(events.start[marks], kind="stable")]
+        graphs, graph = _graphs_around(events, roles_of(events), marks)
+        for index, members in groups(graph):
+            if index != NONE:
+                rows = marks[members]
+                duration[rows] = np.diff(events.start[rows], append=graphs.end[index])
+    return replace(events, kind=kind, duration=duration)
+
+
+def see_inside(
+    events: Events, roles: Ints, owners: Owners, tree: ModuleTree
+) -> tuple[Events, Owners, Compiled]:
+    """Names the kernels' ranges, and credits each to the nearest module above all of its own."""
+    if events.rank_meta is None or events.rank_meta.compiled_calls is None:
+        return events, owners, Compiled()
+    is_kernel = events.named(lambda name: name.startswith((KERNEL_MARK, PREFIX)))
+    rows = np.flatnonzero(is_kernel & events.of_kind(Kind.ANNOTATION))
+    around = owners.nest.at(events.track[rows], events.start[rows])
+    running, part = take(owners.module, around), take(owners.part, around, Part.FORWARD)
+
+    labels = Labels(tree)
+    sources = Sources(events.rank_meta.compiled_calls, tree, labels)
+    events, lost = _named(events, rows, running, sources, labels)
+    calls = {name: labels.read(events.names[name]) for name in set(events.name[rows].tolist())}
+    module = absent(len(rows))
+    for name, members in groups(events.name[rows]):
+        module[members] = labels.common_ancestor(call.module for call in calls[name])
+
+    graphs, graph = _graphs_around(events, roles, rows)
+    called, times = list[int](), list[int]()
+    counted: dict[tuple[int, frozenset[int]], list[int]] = {}
+    for index, members in groups(np.where(part == Part.FORWARD, graph, NONE)):
+        if index != NONE:
+            key = outer, names = int(running[members[0]]), frozenset(events.name[rows[members]])
+            if key not in counted:
+                in_graph = [call for name in names for call in calls[name]]
+                counted[key] = _modules_called(in_graph, outer, tree, labels)
+            called += counted[key]
+            times += [int(graphs.start[index])] * len(counted[key])
+
+    owned = module >= 0
+    compiled = Compiled(
+        np.array(called, dtype=np.int32),
+        np.array(times, dtype=np.int64),
+        _warnings(events, roles, graph, lost),
+    )
+    return events, _with_owners(events, owners, rows[owned], part[owned], module[owned]), compiled
+
+
+def _graphs_around(events: Events, roles: Ints, rows: Ints) -> tuple[Nest, Ints]:
+    graphs = Nest.of(events, np.flatnonzero(roles == Role.COMPILED))
+    return graphs, graphs.at(events.track[rows], events.start[rows])
+
+
+def _named(
+    events: Events, rows: Ints, running: Ints, sources: Sources, labels: Labels
+) -> tuple[Events, int]:
+    """Also counts the kernels with a call that could not be told from another."""
+    names = {name: index for index, name in enumerate(events.names)}
+    name, lost = events.name.copy(), 0
+    for key, members in groups((events.name[rows].astype(np.int64) << 32) + running + 1):
+        mark, outer = events.names[key >> 32], int(running[members[0]])
+        if mark.startswith(KERNEL_MARK):
+            keys = mark.removeprefix(KERNEL_MARK).split(",")
+            found = [sources.find(each, outer) for each in keys]
+            lost += len(members) * (None in found)
+            label = labels.write([call or Call(outer) for call in found])
+            name[rows[members]] = names.setdefault(label, len(names))
+    return replace(events, name=name, names=list(names)), lost
+
+
+def _modules_called(calls: list[Call], outer: int, tree: ModuleTree, labels: Labels) -> list[int]:
+    """Each module once for each call. One with no work of its own ran as often as all its parts."""
+    own: dict[int, int] = {}
+    for module, number in calls:
+        own[module] = max(own.get(module, 0), number)
+    of_parts: dict[int, int] = {}
+    for module, count in own.items():
+        for ancestor in labels.lineage(module)[1:]:
+            of_parts[ancestor] = min(of_parts.get(ancestor, count), count)
+    running = {NONE, *labels.lineage(outer)}
+    return [
+        module
+        for module, count in (of_parts | own).items()
+        if module not in running and tree.modules[module].type not in _CONTAINERS
+        for _ in range(count)
+    ]
+
+
+def _with_owners(events: Events, owners: Owners, rows: Ints, part: Ints, module: Ints) -> Owners:
+    no, none = np.zeros(len(rows), dtype=bool), absent(len(rows))
+    added = Owners(rows, owners.nest, no, no, none, part, module, none)
+    order = np.argsort(np.concatenate([owners.row, rows]))
+    columns = {
+        name: np.concatenate([getattr(owners, name), getattr(added, name)])[order]
+        for name in (column.name for column in fields(Owners))
+        if name != "nest"
+    }
+    return Owners(nest=Nest.of(events, columns["row"]), **columns)
+
+
+def _warnings(events: Events, roles: Ints, graph: Ints, lost: int) -> list[TraceWarning]:
+    rows = np.flatnonzero(roles == Role.COMPILED)
+    is_call = events.named(lambda name: name.startswith(GRAPH_CALL))[rows]
+    times = events.duration[rows] * is_call
+    unmarked = times.sum() - times[np.isin(np.arange(len(rows)), graph)].sum()
+    messages = []
+    if len(rows) and (not len(graph) or unmarked > _TOLERATED_SHARE * times.sum()):
+        messages.append(
+            f"{'Some compiled' if len(graph) else 'Compiled'} code could not be mapped to modules, "
+            "so its time goes to the module around it. That needs inductor's Python wrapper, "
+            "without CUDA graphs, in a torch that tells where kernels come from."
+        )
+    if lost:
+        messages.append(
+            f"For {lost:,} of {len(graph):,} compiled kernels, the graph can serve several modules "
+            "and does not say which it ran for, so their time goes to the module around it. "
+            "Compile the modules themselves, rather than a function that takes one."
+        )
+    return [TraceWarning("compiled_modules_unknown", message) for message in messages]

@@ -1,0 +1,1 @@
+"""The arithmetic that operators did, from their recorded shapes."""

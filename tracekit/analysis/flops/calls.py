@@ -1,0 +1,55 @@
+"""The FLOPs of each operator call, with nothing counted twice."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracekit.analysis.arrays import Intervals, follow, groups, sum_by, take
+from tracekit.analysis.attribution import Attribution
+from tracekit.analysis.flops.formulas import count_flops, has_formula
+from tracekit.events import NONE, Ints, Mask
+
+_COMPILING = "(dynamo_timed)"  # how the compiler's own ranges end
+
+
+@dataclass(frozen=True)
+class CountedCalls:
+    op: Ints  # index into `Attribution.ops`; none of these is inside another
+    flops: Ints
+    dtype: Ints  # index into `dtypes`
+    dtypes: list[str]
+    covers: Mask  # over all operators: these, and those inside them
+
+
+def count_calls(attribution: Attribution) -> CountedCalls:
+    events, rows, parent = attribution.events, attribution.ops, attribution.op_nest.parent
+    name, inputs = events.name[rows], events.inputs[rows]
+    is_known = np.array([has_formula(each) for each in events.names], dtype=bool)[name]
+    is_known &= inputs >= 0
+    # Autocast and DTensor call an operator again, with the types and shapes that really ran.
+    again = parent[is_known & (take(name, parent) == name)]
+    is_known[again] = False
+    ops = np.flatnonzero(is_known)
+    ops = ops[~_while_compiling(attribution, rows[ops])]
+
+    flops, dtype = np.full(len(ops), NONE, dtype=np.int64), np.zeros(len(ops), dtype=np.int32)
+    dtypes: dict[str, int] = {}
+    for key, members in groups((name[ops].astype(np.int64) << 32) + inputs[ops]):
+        if count := count_flops(events.names[key >> 32], events.input_lists[key & 0xFFFFFFFF]):
+            flops[members] = count.flops
+            dtype[members] = dtypes.setdefault(count.dtype, len(dtypes))
+
+    is_counted = sum_by(ops[flops >= 0], 1, len(rows)) > 0
+    covers = is_counted[follow(np.where(is_counted, NONE, parent))]
+    kept = (flops >= 0) & ~np.append(covers, False)[parent[ops]]
+    return CountedCalls(ops[kept], flops[kept], dtype[kept], list(dtypes), covers)
+
+
+def _while_compiling(attribution: Attribution, rows: Ints) -> Mask:
+    """The compiler runs operators on fake tensors, which compute nothing."""
+    events = attribution.events
+    if not any(name.endswith(_COMPILING) for name in events.names):
+        return np.zeros(len(rows), dtype=bool)
+    ranges = np.flatnonzero(events.named(lambda name: name.endswith(_COMPILING)))
+    compiling = Intervals.union(events.start[ranges], events.end(ranges))
+    return compiling.overlap(events.start[rows], events.start[rows] + 1) > 0

@@ -1,0 +1,1 @@
+"""Who allocated memory, and who held it at the peak."""

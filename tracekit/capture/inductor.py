@@ -1,0 +1,217 @@
+"""Makes inductor's code say, before each kernel, which module calls the kernel came from.
+
+All of this is torch's private API, so each part is looked up by name. Where one is missing, the
+code gets no marks, and the summary says that it could not see inside. A mark is a line of the
+generated code and names calls by keys that are the same in every process, so it holds in cached
+code; Dynamo traces the model anew in each process, and that tells what the keys stand for.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from tracekit.capture import torch_private
+from tracekit.capture.live_objects import live_objects
+from tracekit.capture.module_table import ModuleTable
+from tracekit.run_format import KERNEL_MARK, CompiledCallMeta
+
+_BACKWARD_STACK = "fwd_nn_module_stack"
+
+_MARK_LINE = "with torch._C._profiler._RecordFunctionFast({name!r}): pass"
+
+
+@dataclass(frozen=True)
+class _Call:
+    key: str
+    source: str
+    module_id: str
+    module_type: Any
+
+
+@dataclass
+class _Mark:
+    """The last mark in some generated code."""
+
+    line: int
+    keys: set[str]
+    device: Any
+
+
+class CompiledCalls:
+    def __init__(self) -> None:
+        self._calls: dict[_Call, int] | None = None  # with their numbers; None unless installed
+        self._marks: weakref.WeakKeyDictionary[Any, _Mark] = weakref.WeakKeyDictionary()
+        self._undo = contextlib.ExitStack()
+        self._in_inductor = False
+
+    def install(self) -> None:
+        if self._calls is not None:
+            return
+        self._calls = {}
+        backend = getattr(torch, "_TorchCompileInductorWrapper", None)
+        if backend and torch_private.fast_range:
+            self._before(backend, "__call__", self._note_graph)
+            if torch_private.compilations():
+                torch.compiler.reset()  # what is already compiled has no marks
+
+    def remove(self) -> None:
+        self._undo.close()
+        self._calls, self._in_inductor = None, False
+
+    def modules(self) -> list[nn.Module]:
+        """The modules that were traced into a graph, and are still alive."""
+        return list({id(module): module for _, module in self._alive()}.values())
+
+    def describe(self, table: ModuleTable) -> list[CompiledCallMeta] | None:
+        if self._calls is None:
+            return None
+        return [
+            CompiledCallMeta(call.key, call.source, table.paths[id(module)], self._calls[call])
+            for call, module in self._alive()
+            if id(module) in table.paths
+        ]
+
+    def _alive(self) -> Iterator[tuple[_Call, nn.Module]]:
+        if self._calls:
+            alive = {str(id(module)): module for module in live_objects(nn.Module)}
+            for call in self._calls:
+                module = alive.get(call.module_id)
+                if module is not None and type(module) is call.module_type:
+                    yield call, module
+
+    def _before(self, owner: Any, name: str, hook: Callable[[Any, Any], None]) -> None:
+        """Have a method call `hook` first, with its object and its first argument."""
+        original = vars(owner)[name]
+
+        @functools.wraps(original)
+        def hooked(instance: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
+            hook(instance, first)
+            return original(instance, first, *args, **kwargs)
+
+        setattr(owner, name, hooked)
+        self._undo.callback(setattr, owner, name, original)
+
+    def _note_graph(self, _: object, graph: Any) -> None:
+        if not self._in_inductor:  # importing it takes seconds, so not before the program does
+            self._in_inductor = True
+            self._hook_inductor()
+        counts: Counter[str] = Counter()
+        for call in dict.fromkeys(call for node in _nodes(graph) for call in _stack(node)):
+            counts[call.module_id] += 1
+            if self._calls is not None:
+                self._calls[call] = counts[call.module_id]
+
+    def _hook_inductor(self) -> None:
+        scheduler = _imported("torch._inductor.scheduler", "Scheduler")
+        cache_key = _imported("torch._inductor.codecache", "FxGraphHashDetails")
+        state = _imported("torch._inductor.virtualized", "V")
+        if not (state and cache_key and hasattr(scheduler, "enter_context")):
+            return
+        self._before(cache_key, "__init__", _add_calls_to_cache_key)
+        self._before(scheduler, "enter_context", functools.partial(self._mark_kernel, state))
+        # When a pass replaces an operator, it copies only the fields on this list.
+        copied = _imported("torch.fx.proxy", "_COPY_META_FIELDS")
+        if isinstance(copied, list) and _BACKWARD_STACK not in copied:
+            copied.append(_BACKWARD_STACK)
+            self._undo.callback(copied.remove, _BACKWARD_STACK)
+
+    def _mark_kernel(self, state: Any, scheduler: Any, node: Any) -> None:
+        """Inductor is about to write the code for `node`."""
+        graph = state.graph
+        is_python = not (graph.cpp_wrapper or getattr(graph, "fx_wrapper", False))
+        if not is_python or type(node).__name__ == "NopKernelSchedulerNode":
+            return
+        code, device, keys = graph.wrapper_code, node.get_device(), _keys(node)
+        # Consecutive loops on the CPU wait to be written as one kernel.
+        last = self._marks.get(code)
+        group = last and getattr(scheduler.backends.get(last.device), "kernel_group", None)
+        if last and getattr(group, "scheduled_nodes", None):
+            if device == last.device and not (node.is_extern() or node.is_template()):
+                last.keys |= keys
+                code.lines[last.line] = _mark_line(last.keys)
+                return
+            scheduler.flush()  # as inductor would next, after the new mark
+        if _only_unpacks(node):
+            return
+        self._marks[code] = _Mark(len(code.lines), keys, device)
+        code.lines.append(_mark_line(keys))
+
+
+def _imported(module: str, name: str) -> Any:
+    try:
+        return getattr(importlib.import_module(module), name, None)
+    except ImportError:
+        return None
+
+
+def _add_calls_to_cache_key(details: Any, graph: Any) -> None:
+    """Keeps marked code apart from the program's own, and from a like graph of other modules."""
+    details.tracekit_marks = [_MARK_LINE, KERNEL_MARK, *map(_innermost_key, _nodes(graph))]
+
+
+def _nodes(graph: Any) -> Iterator[Any]:
+    """Those of its subgraphs too, such as a checkpointed region's."""
+    for each in graph.modules() if isinstance(graph, nn.Module) else ():
+        if isinstance(each, torch.fx.GraphModule):
+            yield from each.graph.nodes
+
+
+def _stack(node: Any) -> Iterator[_Call]:
+    """The module calls that an operator, or the one that it differentiates, ran in."""
+    stack = node.meta.get("nn_module_stack") or node.meta.get(_BACKWARD_STACK) or {}
+    for name, (source, kind) in stack.items():
+        module_id, _, repeat = name.partition("@")
+        identity = f"{source} {repeat} {getattr(kind, '__name__', kind)}"
+        key = hashlib.blake2b(identity.encode(errors="replace"), digest_size=6).hexdigest()
+        yield _Call(key, source, module_id, kind)
+
+
+def _innermost_key(node: Any) -> str:
+    """Empty for an operator of the compiled function itself."""
+    return ["", *(call.key for call in _stack(node))][-1]
+
+
+def _keys(scheduled: Any) -> set[str]:
+    origins = {
+        origin
+        for member in scheduled.get_nodes()
+        if member.node is not None
+        for origin in _origins(member.node, scheduled.is_extern())
+    }
+    # A view costs nothing, and would drag in the module that made the kernel's input.
+    working = [each for each in origins if not _is_free(each)] or origins
+    known = (n for n in working if _BACKWARD_STACK in n.meta or not n.meta.get("is_gradient_acc"))
+    return set(map(_innermost_key, known))
+
+
+def _origins(operation: Any, is_extern: bool) -> Any:
+    exact = getattr(operation, "origin_node", None)
+    return [exact] if is_extern and exact is not None else operation.get_origins()
+
+
+def _is_free(node: Any) -> bool:
+    name = getattr(node.target, "__name__", "")
+    return node.op != "call_function" or getattr(node.target, "is_view", name == "getitem")
+
+
+def _only_unpacks(scheduled: Any) -> bool:
+    """Whether it merely takes one result of the call before it."""
+    return type(getattr(scheduled, "node", None)).__name__ == "MultiOutput"
+
+
+def _mark_line(keys: set[str]) -> str:
+    return _MARK_LINE.format(name=KERNEL_MARK + ",".join(sorted(keys)))
+
+
+compiled_calls = CompiledCalls()
