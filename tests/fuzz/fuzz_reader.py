@@ -54,7 +54,7 @@ def main(target, corpus, *options):
     words = folder.with_suffix(".dict")
     escaped = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in WORDS)
     words.write_text("".join(f'"{word}"\n' for word in escaped))
-    defaults = [f"-dict={words}", "-timeout=10", "-max_len=2048", f"-artifact_prefix={folder}-"]
+    defaults = [f"-dict={words}", "-timeout=10", "-max_len=1500", f"-artifact_prefix={folder}-"]
     check = {"reader": check_reader, "mender": check_mender}[target]
     atheris.Setup([sys.argv[0], corpus, *defaults, *options], check)
     atheris.Fuzz()

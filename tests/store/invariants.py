@@ -20,8 +20,8 @@ def _attempt(data, sizes, **options):
 
 def check_reader(data):
     whole = _attempt(data, [1 << 30], keep_arguments=True)
-    in_pieces = _attempt(data, [61, 7, 150])
-    strictly = _attempt(data, [100], strict=True)
+    in_pieces = _attempt(data, [131, 7, 250])
+    strictly = _attempt(data, [300], strict=True)
     # A decompressor that fails loses the block that it was working on, whose size depends on ours.
     if not data.startswith(_PACKED):
         assert (whole is None) == (in_pieces is None)

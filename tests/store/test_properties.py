@@ -116,6 +116,12 @@ def test_times_are_exact_to_the_nanosecond(origin, form):
     assert set(found.duration.tolist()) == {1}
 
 
+def test_whole_microseconds_are_exact():
+    times = [1712195495519689, "1712195495519691", 1712195495519693.5]
+    found = read(trace(*(span(ts=time) for time in times)), [100])
+    assert found.start.tolist() == [1712195495519689000, 1712195495519691000, 1712195495519693500]
+
+
 @pytest.mark.parametrize("indent", [None, 1])
 def test_a_cut_at_any_byte_gives_exactly_the_whole_events_before_it(indent):
     listed = [span('a"},{"ph":"é', args={"x": [{"name": None}, -1.5e3]}), span("b\\"), span("c")]

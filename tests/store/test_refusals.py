@@ -51,6 +51,7 @@ NOT_TRACES = [
     (b"import torch\n", "is text"),
     (b"[1, 2]", "list of something other"),
     (b"[2026-01-01] started", "list of something other"),
+    (json.dumps(dict.fromkeys(map(str, range(20_000)), 1)).encode(), "without a list"),
     (b"{}", "without a list of traceEvents"),
     (b'{"traceEvents": 5}', "without a list of traceEvents"),
     (b'{"format_version": 1}', "pass the run's folder"),
@@ -122,8 +123,9 @@ def test_the_decompressed_size_has_a_limit_that_can_be_raised(pack, monkeypatch)
         (b'[{"a": [', b"1,", "EVENT"),
         (b'[{"a": ', b"[", "NESTING"),
         (b"[", json.dumps(span("x" * 4000)).encode() + b",", "DECOMPRESSED"),
+        (b"[", b'{"ph":"C"},', "DECOMPRESSED"),
     ],
-    ids=["space", "string", "list", "brackets", "events"],
+    ids=["space", "string", "list", "brackets", "events", "tiny events"],
 )
 def test_a_small_file_that_unpacks_to_gigabytes_is_refused_in_little_memory(start, filler, limit):
     block = zstandard.compress(filler * ((1 << 20) // len(filler)))

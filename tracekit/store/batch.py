@@ -138,7 +138,7 @@ def _to_columns(events: list[Event], text: bytes) -> Batch:
     role = _array([found.role for found in sites], "b")[site]
     kind = _array([found.kind for found in sites], "b")[site]
     site = site.astype(np.int32)
-    start = nanoseconds.timestamps(_array([e.ts for e in events], "d"), text)
+    start = _starts(events, text)
     is_timed = start != nanoseconds.IMPOSSIBLE
 
     is_memory = (role == _INSTANT) & is_timed
@@ -171,6 +171,14 @@ def _to_columns(events: list[Event], text: bytes) -> Batch:
     lists["category"] = [found.category for found in sites]
     lists["track"] = [found.track for found in sites]
     return Batch(len(events), rows, flows, memory, lists, track_names)
+
+
+def _starts(events: list[Event], text: bytes) -> Ints:
+    stamps = [e.ts for e in events]
+    try:
+        return nanoseconds.from_integers(_array(stamps))
+    except struct.error:
+        return nanoseconds.timestamps(_array(stamps, "d"), text)
 
 
 def _durations(events: list[Event], role: Ints) -> Ints:

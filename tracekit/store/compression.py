@@ -85,7 +85,7 @@ class _Inflater:
 class _Zstd:
     """The library cannot bound its output, so this bounds its input."""
 
-    _FEED = 1024  # bytes, which give 32 MiB at the very most
+    _FEED = 256  # bytes, which give 8 MiB at the very most
 
     def __init__(self, context: Any) -> None:
         self._inner = context.decompressobj()
@@ -106,9 +106,10 @@ class _Zstd:
 
 
 def _gzip(blocks: Blocks, window_bits: int = 31) -> Blocks:
-    from isal import igzip_lib
+    from isal import isal_zlib
 
-    return _members(blocks, lambda: _Inflater(window_bits), igzip_lib.IsalError)
+    error: Any = isal_zlib.error  # its stub calls the class an instance
+    return _members(blocks, lambda: _Inflater(window_bits), error)
 
 
 def _zstd(blocks: Blocks) -> Blocks:

@@ -41,12 +41,11 @@ class Cursor:
         """Drop the text behind, and double that ahead so that retries take linear time."""
         if self.is_final:
             return False
-        if self._lines is not None:
-            self._lines += self.text.count(b"\n", 0, self.position)
-        self._origin = self.offset
-        rest = self.text[self.position :]
+        self._drop_behind()
+        rest = self.text
         self.check_size(len(rest) - LOOKAHEAD)
-        parts, size = [rest] if rest else [], len(rest)
+        parts: list[bytes | memoryview] = [rest]
+        size = len(rest)
         wanted = min(2 * len(rest), self._largest + LOOKAHEAD)
         while size <= max(len(rest), wanted):
             piece = next(self._pieces, None)
@@ -55,10 +54,15 @@ class Cursor:
                 break
             if piece.batch:
                 self._held.append((self._origin + size, piece))
-            parts.append(piece.text)
-            size += len(piece.text)
-        self.text, self.position = b"".join(parts), 0
+            parts += piece.head, piece.tail
+            size += piece.size
+        self.text = b"".join(parts)
         return True
+
+    def _drop_behind(self) -> None:
+        if self._lines is not None:
+            self._lines += self.text.count(b"\n", 0, self.position)
+        self._origin, self.text, self.position = self.offset, self.text[self.position :], 0
 
     def ahead(self, size: int) -> bytes:
         while len(self.text) - self.position < size and self.extend():
@@ -79,10 +83,22 @@ class Cursor:
 
     def take_batch(self) -> Batch | None:
         """The events of the piece that starts exactly here, if there is one and it decoded."""
+        if self.position == len(self.text) and self._lines is None:
+            return self._take_next_batch()
         while self._held and self._held[0][0] < self.offset:
             self._held.popleft()
         if not self._held or self._held[0][0] != self.offset:
             return None
         _, piece = self._held.popleft()
-        self.position += len(piece.text)
+        self.position += piece.size
         return piece.batch
+
+    def _take_next_batch(self) -> Batch | None:
+        """The usual case, in which the piece's text need not be copied at all."""
+        self._drop_behind()
+        piece = next(self._pieces, None)
+        if piece and piece.batch:
+            self._origin += piece.size
+        elif piece:
+            self.text = piece.head + piece.tail
+        return piece.batch if piece else None

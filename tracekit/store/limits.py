@@ -41,3 +41,5 @@ DECOMPRESSED_SIZE = Limit("TRACEKIT_MAX_DECOMPRESSED_MB", 256, "MiB", _MIB)
 
 # Unless a size is chosen, a file may also grow by this factor. Real traces grow 10 to 40 times.
 EXPANSION = 250
+# What costs time and memory is events, so one counts as this many bytes however short it is.
+LEAST_EVENT_SIZE = 200

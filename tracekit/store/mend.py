@@ -24,6 +24,10 @@ _KEY_AFTER_KEY = re.compile(rb'\s*\n\s*"[\w ]+"\s*:|\s*"[\w ]+"\s*:\s*[\[{"\d-]'
 _STRING = re.compile(tokens.STRING)
 _LITERAL = re.compile(tokens.LITERAL)
 _LITERALS = re.compile(rb"(?:%b[ \t\r\n]*,[ \t\r\n]*){1,1000}(?=[\d-])" % tokens.LITERAL)
+# Most of a damaged event is sound, and one search passes over it faster than the steps below.
+_PLAIN_MEMBERS = re.compile(
+    rb'(?:"[\w ]+": ?(?:"[\w :.#-]*"|%b),[ \t\r\n]*(?="[\w ]+":)){1,1000}' % tokens.LITERAL
+)
 
 _QUOTES = re.compile(rb'"|' + BETWEEN_EVENTS)
 _WORD_ENDS = re.compile(rb"[,\n()\[\]{}]")
@@ -32,7 +36,7 @@ _NEXT_KEY = re.compile(rb'"(?:[^"\\\n]|\\.)*(?:\\?\Z|"\s*(?::|\Z))|\Z')
 _NEXT_DAMAGED_KEY = re.compile(rb'"\w[^\n:,{}]{0,200}"\s*:')
 _NEXT_MEMBER = re.compile(rb'\s*,\s*"[\w ]+"\s*:\s*[\[{"\d-]')
 
-_MOST_GUESSES = 200_000  # for one value, so that no text takes quadratic time
+_MOST_STEPS = 200_000  # for one value, so that no text takes minutes
 _QUOTE, _OBJECT_END, _LIST_END = b'"}]'
 _CLOSERS = {ord("{"): _OBJECT_END, ord("["): _LIST_END}
 
@@ -48,18 +52,27 @@ class Garbled(Exception):
 class Mender:
     """Mends the value at `position`, which stands in a list of events or else in an object."""
 
-    def __init__(self, text: bytes, position: int, *, is_event: bool, is_final: bool) -> None:
+    def __init__(
+        self,
+        text: bytes,
+        position: int,
+        *,
+        is_event: bool,
+        is_final: bool,
+        deepest: int = limits.NESTING.default,
+    ) -> None:
         self.position = position
         self.faults: list[tuple[Fault, int]] = []
         self._text = text
         self._is_final = is_final
         self._open = [_LIST_END if is_event else _OBJECT_END]  # the brackets still to come
         self._output: list[bytes] = []
-        self._guesses = 0
-        self._deepest = limits.NESTING.value()
+        self._steps = 0
+        self._deepest = deepest
 
     def mend(self) -> bytes:
         while True:
+            self._step()
             is_first = self._value()
             while len(self._open) > 1 and not self._next_member(is_first):
                 is_first = False
@@ -126,6 +139,9 @@ class Mender:
         if not is_first:
             self._write(b",")
         if self._open[-1] == _OBJECT_END:
+            if run := _PLAIN_MEMBERS.match(self._text, self.position):
+                self._write(run[0])
+                self.position = run.end()
             self._write(self.key() + b":")
         return True
 
@@ -143,7 +159,7 @@ class Mender:
         self.position = found.end()
         return key
 
-    def _accept(self, mended: tuple[bytes, list[Fault]], end: int) -> None:
+    def _accept(self, mended: tokens.Mended, end: int) -> None:
         self._write(mended[0])
         self.faults += [(fault, self.position) for fault in mended[1]]
         self.position = end
@@ -158,7 +174,7 @@ class Mender:
         text, first = self._text, None
         brackets, counted_to = 0, self.position + 1
         for quotes, found in enumerate(_QUOTES.finditer(text, counted_to)):
-            self._guess()
+            self._step()
             if found["event"]:
                 break
             brackets += tokens.open_brackets(text[counted_to : found.start()])
@@ -180,11 +196,11 @@ class Mender:
         text, start = self._text, self.position
         found = _LITERAL.match(text, start)
         if found and self._goes_on(found.end()):
-            self._accept((found[0], []), found.end())
+            self._accept((found[0], ()), found.end())
             return
         depth = 0
         for found in _WORD_ENDS.finditer(text, start):
-            self._guess()
+            self._step()
             end = found.start()
             if found[0] == b"\n" or (depth <= 0 and self._goes_on(end)):
                 self._accept(tokens.mend_word(text[start:end].rstrip()), end)
@@ -194,9 +210,9 @@ class Mender:
                 raise Garbled
         raise Incomplete
 
-    def _guess(self) -> None:
-        self._guesses += 1
-        if self._guesses > _MOST_GUESSES:
+    def _step(self) -> None:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
             raise Garbled
 
     def _goes_on(self, position: int) -> bool:

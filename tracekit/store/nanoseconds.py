@@ -1,7 +1,7 @@
 """Exact integer nanoseconds from a trace's decimal microseconds."""
 
 import re
-from decimal import Decimal
+from decimal import Context, Decimal
 
 import msgspec
 import numpy as np
@@ -13,7 +13,8 @@ IMPOSSIBLE = -(2**62)  # stands for a time that is absent, not finite or beyond 
 _LARGEST = 2.0**62 / 1000
 _EXACT_BELOW = 2.0**43  # above this many microseconds, a float cannot hold three decimals
 
-_WHOLE = re.compile(rb"[\d,]*")
+_THREE_DECIMALS = re.compile(rb"(?:[1-9]\d*\.\d{3},)*")  # as Kineto writes them
+_CONTEXT = Context(prec=40)  # the program may have changed the default one
 
 
 class _Stamp(Struct, gc=False):
@@ -21,6 +22,11 @@ class _Stamp(Struct, gc=False):
 
 
 _STAMPS = msgspec.json.Decoder(list[_Stamp])
+
+
+def from_integers(microseconds: NDArray[np.int64]) -> NDArray[np.int64]:
+    possible = np.abs(microseconds.astype(np.float64)) < _LARGEST
+    return np.where(possible, microseconds * 1000, IMPOSSIBLE)
 
 
 def from_floats(microseconds: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -43,10 +49,8 @@ def timestamps(microseconds: NDArray[np.float64], text: bytes) -> NDArray[np.int
 
 def _from_digits(numbers: bytes) -> NDArray[np.int64] | list[int]:
     numbers = numbers.replace(b'"', b"")
-    if _WHOLE.fullmatch(numbers):
-        return np.array(msgspec.json.decode(b"[%b]" % numbers), dtype=np.int64) * 1000
-    if re.fullmatch(rb"(?:\d+\.\d{3},)*", numbers + b","):
+    if _THREE_DECIMALS.fullmatch(numbers + b","):
         return np.array(msgspec.json.decode(b"[%b]" % numbers.replace(b".", b"")), dtype=np.int64)
     if b"\\" in numbers:  # even a digit may be written as an escape
         numbers = msgspec.json.decode(b'"%b"' % numbers).encode()
-    return [round(Decimal(number).scaleb(3)) for number in numbers.decode().split(",")]
+    return [round(Decimal(number).scaleb(3, _CONTEXT)) for number in numbers.decode().split(",")]

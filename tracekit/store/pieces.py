@@ -16,28 +16,30 @@ _BOUNDARY = re.compile(BETWEEN_EVENTS)
 
 @dataclass
 class Piece:
-    text: bytes
-    comma: int | None = None  # the place of the comma after its last event, if it ends with one
+    """Its text is in two parts, from two blocks, since most pieces never need them joined."""
+
+    head: bytes
+    tail: memoryview
+    comma: int | None = None  # in `tail`, after the last event; None if it ends elsewhere
     batch: Batch | None = None  # its events, if it decoded
 
-    def list_parts(self) -> tuple[bytes, memoryview, bytes]:
+    @property
+    def size(self) -> int:
+        return len(self.head) + len(self.tail)
+
+    def list_parts(self) -> tuple[bytes, bytes, memoryview, bytes]:
         """Together, its events as a JSON list."""
-        return b"[", memoryview(self.text)[: self.comma], b"]"
+        return b"[", self.head, self.tail[: self.comma], b"]"
 
 
 def cut(blocks: Iterable[bytes]) -> Iterator[Piece]:
     rest = b""
     for block in _with_small_start(iter(blocks)):
         found = _last_boundary(block)
-        if found is None:
-            yield Piece(rest + block)
-            rest = b""
-        else:
-            end = found.start("event")
-            text = b"".join((rest, memoryview(block)[:end]))
-            yield Piece(text, text.rindex(b","))
-            rest = block[end:]
-    yield Piece(rest)
+        end = found.start("event") if found else len(block)
+        yield Piece(rest, memoryview(block)[:end], block.rindex(b",", 0, end) if found else None)
+        rest = block[end:]
+    yield Piece(rest, memoryview(b""))
 
 
 def _with_small_start(blocks: Iterator[bytes]) -> Iterator[bytes]:

@@ -80,6 +80,7 @@ def _read(file: BinaryIO, source: str, options: ReadOptions, spool: Spool | None
     with contextlib.closing(decoded):
         for found in scanner.batches():
             table.add(found)
+            stream.check_event_count(table.event_count)
             if options.progress:
                 options.progress(source, min(stream.bytes_read / size, 0.99) if size else None)
 

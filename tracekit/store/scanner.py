@@ -4,14 +4,13 @@ Pieces that decoded are taken whole. Everything else is read one value at a time
 that the decoder rejects is mended.
 """
 
-import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from tracekit.store import batch, refusals, tokens
+from tracekit.store import batch, limits, refusals, tokens
 from tracekit.store.batch import Batch
 from tracekit.store.cursor import LOOKAHEAD, Cursor
 from tracekit.store.damage import Damage, Fault
@@ -19,6 +18,7 @@ from tracekit.store.mend import BETWEEN_EVENTS, DEEPEST_KEPT, EVENT_KEY, Garbled
 
 _EVENTS_KEY = "traceEvents"
 _MOST_LOOSE_EVENTS = 2000
+_MOST_KEYS = 10_000  # a header has a few dozen
 _HOLE = bytes(64)  # a block that never reached the disk, whose two sides are different events
 
 _SPACE = re.compile(rb"\s*")
@@ -40,6 +40,7 @@ class Scanner:
         self._cursor = cursor
         self._damage = damage
         self._keep_arguments = keep_arguments
+        self._deepest = limits.NESTING.value()
         self._loose: list[bytes] = []  # events that were read one by one, and are yet to decode
 
     def batches(self) -> Iterator[Batch]:
@@ -84,7 +85,9 @@ class Scanner:
     def _object(self) -> Iterator[Batch]:
         cursor, has_events, commas = self._cursor, False, 0
         cursor.position += 1
-        while self._next_member(b"}", commas=commas):
+        for _ in range(_MOST_KEYS):
+            if not self._next_member(b"}", commas=commas):
+                break
             commas = 1
             try:
                 key = self._key()
@@ -126,7 +129,9 @@ class Scanner:
         while byte := self._next_member(b"]", commas=commas, may_stay_open=may_stay_open):
             if whole := cursor.take_batch():
                 yield from self._flush()
-                yield whole
+                while whole:
+                    yield whole
+                    whole = cursor.take_batch()
                 commas = 0  # a piece takes its last comma with it
                 continue
             try:
@@ -137,6 +142,7 @@ class Scanner:
             except Garbled:
                 if not self._skip_to(_AFTER_EVENT if byte == b"{" else _AFTER_JUNK):
                     raise Incomplete from None
+                self._loose.append(b"{}")  # it still counts as an event
                 commas = 0
             if len(self._loose) >= _MOST_LOOSE_EVENTS:
                 yield from self._flush()
@@ -199,13 +205,20 @@ class Scanner:
 
     def _mender(self, *, is_event: bool) -> Mender:
         cursor = self._cursor
-        return Mender(cursor.text, cursor.position, is_event=is_event, is_final=cursor.is_final)
+        return Mender(
+            cursor.text,
+            cursor.position,
+            is_event=is_event,
+            is_final=cursor.is_final,
+            deepest=self._deepest,
+        )
 
     def _mended(self, *, is_event: bool) -> bytes:
         cursor, mender = self._cursor, self._mender(is_event=is_event)
-        value = None
-        with contextlib.suppress(Garbled):
+        try:
             value = mender.mend()
+        except Garbled:
+            value = None
         if not cursor.is_final and mender.position + LOOKAHEAD > len(cursor.text):
             raise Incomplete
         if value is None or cursor.text.find(_HOLE, cursor.position, mender.position) >= 0:

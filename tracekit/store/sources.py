@@ -8,7 +8,7 @@ from pathlib import Path
 from tracekit import run_format
 from tracekit.errors import TracekitError
 from tracekit.events import Events
-from tracekit.store import run_folder
+from tracekit.store import exported, run_folder
 from tracekit.store.options import DEFAULT_OPTIONS, ReadOptions
 from tracekit.store.reader import STANDARD_INPUT, label_of, read_trace
 
@@ -41,7 +41,7 @@ def read_source(source: RankSource, options: ReadOptions = DEFAULT_OPTIONS) -> l
     """One table for each rank: several only for an export of several ranks."""
     if source.rank is not None:
         return [run_folder.read_rank(source.path, source.rank, options)]
-    return [read_trace(source.path, options)]
+    return exported.restore(read_trace(source.path, options))
 
 
 def _sources_at(path: Path) -> list[RankSource]:

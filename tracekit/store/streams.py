@@ -34,15 +34,22 @@ class TextStream:
             self.bytes_read += len(block)
             yield block
 
-    def _bounded(self, blocks: Blocks) -> Blocks:
+    def check_event_count(self, count: int) -> None:
+        if not limits.DECOMPRESSED_SIZE.chosen():
+            self._check_size(count * limits.LEAST_EVENT_SIZE)
+
+    def _check_size(self, size: int) -> None:
         limit = limits.DECOMPRESSED_SIZE
-        chosen, least, size = limit.chosen(), limit.value(), 0
+        most = limit.chosen() or max(limit.value(), limits.EXPANSION * self.bytes_read)
+        if size > most:
+            raise limit.exceeded("decompresses to", most)
+
+    def _bounded(self, blocks: Blocks) -> Blocks:
+        size = 0
         try:
             for block in blocks:
                 size += len(block)
-                most = chosen or max(least, limits.EXPANSION * self.bytes_read)
-                if size > most:
-                    raise limit.exceeded("decompresses to", most)
+                self._check_size(size)
                 yield block
         except compression.CutShort:
             self._damage.cut(f"is cut off after {size:,} decompressed bytes")

@@ -95,12 +95,12 @@ class Table:
         self._numbers = {name: numbering() for name in _INDEXES}
         self._track_names: dict[Any, str] = {}
         self._spool = spool
-        self._size = 0
+        self.event_count = 0  # in the file, whether or not they became rows
 
     def add(self, batch: Batch) -> None:
         renumbered = {name: renumber(self._numbers[name], batch.lists[name]) for name in _INDEXES}
         rows = batch.rows
-        rows["position"] = rows["position"] + np.int64(self._size)
+        rows["position"] = rows["position"] + np.int64(self.event_count)
         if self._spool:
             sizes = rows["argument_size"]
             rows["argument_offset"] = self._spool.size + np.cumsum(sizes, dtype=_I64) - sizes
@@ -109,7 +109,7 @@ class Table:
         self._flows.append(batch.flows, renumbered)
         self._memory.append(batch.memory, renumbered)
         self._track_names |= batch.track_names
-        self._size += batch.size
+        self.event_count += batch.size
 
     def take_rows(self) -> Columns:
         return self._rows.take()

@@ -8,6 +8,8 @@ import numpy as np
 
 from tracekit.store.damage import Fault
 
+Mended = tuple[bytes, tuple[Fault, ...]]
+
 _ESCAPE = rb'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
 _PLAIN = rb'[^"\\\x00-\x1f]*'
 STRING = rb'"%b(?:%b%b)*"' % (_PLAIN, _ESCAPE, _PLAIN)
@@ -22,7 +24,7 @@ _GROUPED = re.compile(rb"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")  # from a C++ str
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
-def mend_string(inside: bytes) -> tuple[bytes, list[Fault]]:
+def mend_string(inside: bytes) -> Mended:
     """A JSON string from what stood between the quotes."""
     unescaped = _ESCAPES.sub(b"", inside)
     faults = []
@@ -41,18 +43,18 @@ def mend_string(inside: bytes) -> tuple[bytes, list[Fault]]:
         is_invalid |= halves > 0
     if is_invalid:
         faults.append(Fault.ENCODING)
-    return (msgspec.json.encode(text) if faults else b'"%b"' % inside), faults
+    return (msgspec.json.encode(text) if faults else b'"%b"' % inside), tuple(faults)
 
 
-def mend_word(word: bytes, *, as_text: bool = False) -> tuple[bytes, list[Fault]]:
+def mend_word(word: bytes, *, as_text: bool = False) -> Mended:
     if not as_text:
         if re.fullmatch(LITERAL, word):
-            return word, []
+            return word, ()
         if _NOT_FINITE.fullmatch(word):
-            return b"null", [Fault.NOT_FINITE]
+            return b"null", (Fault.NOT_FINITE,)
         if _GROUPED.fullmatch(word):
-            return word.replace(b",", b""), [Fault.GROUPED_DIGITS]
-    return msgspec.json.encode(word.decode(errors="replace")), [Fault.BARE_WORD]
+            return word.replace(b",", b""), (Fault.GROUPED_DIGITS,)
+    return msgspec.json.encode(word.decode(errors="replace")), (Fault.BARE_WORD,)
 
 
 def open_brackets(text: bytes) -> int:

@@ -113,7 +113,7 @@ class _Worker:
             os._exit(0)
 
     def send(self, piece: Piece) -> bool:
-        if piece.comma is None or piece.comma + 2 > _SLOT_SIZE or self._requests.closed:
+        if piece.comma is None or piece.size >= _SLOT_SIZE or self._requests.closed:
             return False
         start = next(self._slots)
         self._memory.seek(start)
