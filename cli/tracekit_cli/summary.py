@@ -28,6 +28,12 @@ def summary(
             metavar="MODULE", help="Keep one module: its path, the path's end, or a * pattern."
         ),
     ] = None,
+    peak_flops: Annotated[
+        float | None,
+        typer.Option(
+            metavar="FLOP/S", help="One device's peak, such as 312e12, for the share of it."
+        ),
+    ] = None,
     output_format: Annotated[Format, typer.Option("--format", help="How to write it.")] = "text",
     output: OutputFile = None,
     force: Force = False,
@@ -45,7 +51,14 @@ def summary(
     run, chosen = open_run(sources, strict=strict), chosen_ranks(ranks)
     with open_executor(jobs, cluster) as executor:
         result = run.summary(
-            by=by, sort=sort, top=top, depth=depth, focus=focus, ranks=chosen, executor=executor
+            by=by,
+            sort=sort,
+            top=top,
+            depth=depth,
+            focus=focus,
+            peak_flops=peak_flops,
+            ranks=chosen,
+            executor=executor,
         )
     if output_format == "json" and (sort, top, depth, focus) != (None,) * 4:
         status("JSON holds every row; --sort, --top, --depth and --focus shape the other formats.")

@@ -8,10 +8,11 @@ import numpy as np
 
 from tracekit.analysis.arrays import absent, is_among, sum_by, take
 from tracekit.analysis.backward import find_forward_ops, find_nodes
+from tracekit.analysis.compiled.kernels import see_inside, with_marks_read
 from tracekit.analysis.launches import find_launches
 from tracekit.analysis.module_tree import ModuleTree
 from tracekit.analysis.nesting import Nest
-from tracekit.analysis.owners import Owners, Part, Reason, find_owners
+from tracekit.analysis.owners import Part, Reason, find_owners
 from tracekit.analysis.phases import Phase, Phases, find_phases
 from tracekit.analysis.roles import Role, is_collective_kernel, roles_of
 from tracekit.analysis.steps import Steps, find_steps
@@ -55,7 +56,7 @@ class Attribution:
     """One rank's events, with all that is needed to say where any of them belongs."""
 
     def __init__(self, events: Events) -> None:
-        self.events = events
+        events = with_marks_read(events)
         self.roles = roles_of(events)
         self.steps: Steps = find_steps(events, np.flatnonzero(self.roles == Role.STEP))
 
@@ -65,11 +66,12 @@ class Attribution:
         self.op_nest = Nest.of(events, self.ops)
 
         nodes = find_nodes(events, self.roles, self.ops, self.op_nest)
-        self.owners: Owners
         self.tree: ModuleTree
-        self.owners, self.tree = find_owners(
+        owners, self.tree = find_owners(
             events, self.roles, nodes, find_forward_ops(events, nodes, self.ops)
         )
+        events, self.owners, self.compiled = see_inside(events, self.roles, owners, self.tree)
+        self.events = events
         outer_ops = self.ops[self.op_nest.parent == NONE]
         self.main_track = self._find_main_track(outer_ops[~is_among(outer_ops, nodes)])
         self.phases: Phases = find_phases(

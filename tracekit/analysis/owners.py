@@ -35,7 +35,10 @@ class Reason(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Owners:
-    """Module calls, backward nodes and gradient syncs. Each has a module or else a reason."""
+    """Module calls, backward nodes, gradient syncs and compiled kernels.
+
+    Each has a module or else a reason.
+    """
 
     row: Ints
     nest: Nest

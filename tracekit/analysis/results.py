@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from tracekit.analysis.compiled.fused import FusedRow
 from tracekit.analysis.diff.series import Series
+from tracekit.analysis.flops.results import Flops, ShapeRow
+from tracekit.analysis.flops.shapes import Shapes
 from tracekit.analysis.idle import IdleBreakdown
+from tracekit.analysis.memory.results import Curve, Memory
 from tracekit.analysis.module_tree import ModuleTree
 from tracekit.analysis.ranks.rows import AcrossRanks, CollectiveRow
 from tracekit.analysis.tallies import KernelRow, OpRow, RangeRow, Tallies
@@ -102,12 +106,21 @@ class RankSummary(Struct, kw_only=True):
     ops: list[OpRow]
     kernels: list[KernelRow]
     ranges: list[RangeRow]
-    memory: None = None
+    fused: list[FusedRow] | None = None  # None unless recorded with `compiled_modules`
+    shapes: list[ShapeRow] | None = None
+    flops: Flops | None = None
+    memory: Memory | None = None
 
     @property
     def on_device(self) -> bool:
         """Whether rows are ranked by device time, rather than by CPU time."""
         return self.device.total_ns > 0
+
+    @property
+    def host_ns(self) -> int:
+        """The CPU time that modules and reasons divide, over all threads."""
+        in_modules = sum(part.self_cpu_ns for module in self.modules for part in module.parts())
+        return in_modules + sum(time.cpu_ns for time in self.unattributed.values())
 
     @property
     def step_count(self) -> int:
@@ -138,6 +151,8 @@ class RankResult:
     extract: Extract  # for comparing ranks
     warnings: list[TraceWarning]
     findings: list[Finding] = field(default_factory=list)
+    shapes: Shapes | None = None  # for the shapes of chosen modules
+    memory_curve: Curve | None = None
 
 
 @dataclass

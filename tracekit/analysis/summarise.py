@@ -6,12 +6,15 @@ import numpy as np
 
 from tracekit.analysis.arrays import sum_by
 from tracekit.analysis.attribution import Attribution, Places
+from tracekit.analysis.compiled.fused import fused_rows
 from tracekit.analysis.conditions import conditions_of
 from tracekit.analysis.device import device_totals, idle_times
 from tracekit.analysis.diff.series import series_of
 from tracekit.analysis.findings import find
+from tracekit.analysis.flops.totals import add_flops
 from tracekit.analysis.idle import Idle
 from tracekit.analysis.ledger import Ledger
+from tracekit.analysis.memory.totals import add_memory
 from tracekit.analysis.missing_kernels import missing_kernels
 from tracekit.analysis.phases import Phase
 from tracekit.analysis.ranks.extract import extract_of
@@ -29,17 +32,20 @@ def summarise(trace: Events | Attribution) -> RankResult:
     missing = missing_kernels(ledger)
     idle = None if summary.device.idle_ns is None else Idle(ledger)
     summary.idle = stepped.idle = idle.breakdown() if idle else None
-    return RankResult(
+    result = RankResult(
         summary=summary,
         stepped=stepped,
         tree=ledger.attribution.tree,
         tallies=tallies,
         series=series_of(ledger),
         extract=extract_of(ledger, idle_times(ledger)),
-        warnings=[*ledger.events.warnings, *missing],
+        warnings=[*ledger.events.warnings, *ledger.attribution.compiled.warnings, *missing],
         # With kernels missing, the device only seems idle.
         findings=find(ledger, stepped, None if missing else idle),
     )
+    add_flops(ledger, result)
+    add_memory(ledger.attribution, result)
+    return result
 
 
 def _rank_summary(
@@ -49,6 +55,8 @@ def _rank_summary(
     waits = events.rank_meta.unrecorded_step_ns if events.rank_meta else []
     unrecorded = round(statistics.median(waits)) if waits else None
     recorded = statistics.median(step.elapsed_ns for step in steps) if steps else None
+    ranges = tallies.ranges(steps_only=steps_only)
+    sees_inside = events.rank_meta and events.rank_meta.compiled_calls is not None
     return RankSummary(
         rank=events.rank or 0,
         conditions=conditions_of(events, ledger.work.row),
@@ -62,7 +70,8 @@ def _rank_summary(
         unattributed=tables.unattributed(),
         ops=tallies.ops(steps_only=steps_only),
         kernels=tallies.kernels(steps_only=steps_only),
-        ranges=tallies.ranges(steps_only=steps_only),
+        ranges=ranges,
+        fused=fused_rows(ranges, ledger.attribution.tree) if sees_inside else None,
     )
 
 

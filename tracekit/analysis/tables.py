@@ -73,6 +73,9 @@ class Tables:
         called = np.where(owners.is_call, owners.module, NONE)
         counts = (owners.part == Part.FORWARD) & ~repeats_ancestor(owners.nest.parent, called)
         calls = called[counts & self._kept(attribution.steps.at(owners.nest.start))]
+        compiled = attribution.compiled
+        in_graphs = compiled.call_module[self._kept(attribution.steps.at(compiled.call_time))]
+        calls = np.concatenate([calls, in_graphs])
         caller = take(called, owners.nest.parent)
         pairs = distinct((called.astype(np.int64) * size + caller)[counts & (caller >= 0)])
         return sum_by(calls, 1, size), sum_by(pairs // max(size, 1), 1, size) > 1

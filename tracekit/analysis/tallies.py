@@ -43,11 +43,11 @@ class Cells(NamedTuple):
     device_ns: Ints
 
 
-class _Tally:
+class Tally:
     """Counts and sums for each name, module and whether a step holds it."""
 
     def __init__(
-        self, names: list[str], name: Ints, module: Ints, step: Ints, values: list[Ints]
+        self, names: list[Any], name: Ints, module: Ints, step: Ints, values: list[Ints]
     ) -> None:
         key = (name.astype(np.int64) << 32) + ((module + 1) << 1) + (step >= 0)
         keys = distinct(key)
@@ -87,7 +87,7 @@ class Tallies:
         no_module = np.full(len(ledger.ranges.name), NONE)
         self._ranges = _of_calls(events.names, ledger.ranges, no_module)
         is_kernel = events.kind[work.row] == Kind.KERNEL
-        self._kernels = _Tally(
+        self._kernels = Tally(
             events.names,
             events.name[work.row[is_kernel]],
             work.place.module[is_kernel],
@@ -117,7 +117,11 @@ class Tallies:
         return sorted(rows, key=lambda row: (-row.device_ns, -row.cpu_ns, row.name))
 
 
-def _of_calls(names: list[str], calls: Calls, module: Ints) -> _Tally:
+def call_times(calls: Calls) -> list[Ints]:
+    """In the order of an `OpRow`."""
     once = ~calls.is_repeat
-    values = [calls.cpu_ns * once, calls.self_cpu_ns, calls.device_ns * once, calls.self_device_ns]
-    return _Tally(names, calls.name, module, calls.step, values)
+    return [calls.cpu_ns * once, calls.self_cpu_ns, calls.device_ns * once, calls.self_device_ns]
+
+
+def _of_calls(names: list[str], calls: Calls, module: Ints) -> Tally:
+    return Tally(names, calls.name, module, calls.step, call_times(calls))

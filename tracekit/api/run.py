@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tracekit.analysis.flops.totals import check_peak, with_peak
 from tracekit.analysis.results import Results
 from tracekit.api.costs import Costs, read_costs
 from tracekit.api.reducing import results_of
@@ -47,6 +48,7 @@ class Run:
         top: int | None = None,
         depth: int | None = None,
         focus: str | None = None,
+        peak_flops: float | None = None,
         ranks: Iterable[int] | None = None,
         executor: Executor | None = None,
     ) -> Summary:
@@ -55,7 +57,8 @@ class Run:
         Each rank is read through `executor`; by default, large jobs use local processes.
         """
         selection = Selection(by, sort, top, depth, focus)
-        return Summary(self._results_of(ranks, executor), selection)
+        check_peak(peak_flops)
+        return Summary(with_peak(self._results_of(ranks, executor), peak_flops), selection)
 
     def export(
         self,

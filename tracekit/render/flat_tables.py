@@ -5,6 +5,7 @@ from typing import Any
 
 from tracekit.analysis.results import RankResult, RankSummary
 from tracekit.render.document import Cell, Column, Line, Table, line
+from tracekit.render.flops import HOW_TO_GET_SHAPES, shape_table
 from tracekit.render.kernel_names import short_kernel_names
 from tracekit.render.module_table import Figures, more_rows
 from tracekit.render.picking import pick_rows
@@ -15,6 +16,7 @@ _SCREEN_ROWS = 20
 _NOTHING = {
     "type": "The trace has no module events.",
     "op": "No operators were recorded here.",
+    "shape": "No operators were recorded here.",
     "kernel": "No kernels were recorded here.",
     "range": "The trace has no ranges; add `record_function`, or record with --annotate.",
     "step": "The trace marks no steps.",
@@ -26,6 +28,8 @@ def flat_table(
 ) -> list[Line | Table]:
     summary = result.stepped
     rows = pick_rows(result, selection, steps_only=bool(summary.steps))
+    if selection.by == "shape" and result.shapes is None:
+        return [line(HOW_TO_GET_SHAPES)]
     if not rows:
         return [line(_NOTHING[selection.by])]
     shown = rows[: screen_rows if selection.top is None else selection.top or None]
@@ -117,4 +121,11 @@ def _steps(rows: list[Any], scale: Scale, summary: RankSummary) -> Table:
     )
 
 
-_TABLES = {"type": _types, "op": _ops, "kernel": _kernels, "range": _ranges, "step": _steps}
+_TABLES = {
+    "type": _types,
+    "op": _ops,
+    "shape": shape_table,
+    "kernel": _kernels,
+    "range": _ranges,
+    "step": _steps,
+}

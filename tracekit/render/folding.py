@@ -36,16 +36,15 @@ def module_ns(module: ModuleRow, on_device: bool, *, own: bool = False) -> list[
 
 
 class Folder:
-    def __init__(
-        self, rows: list[ModuleRow], tree: ModuleTree, on_device: bool, whole_ns: int
-    ) -> None:
-        self._rows, self._whole_ns = rows, whole_ns
+    def __init__(self, rows: list[ModuleRow], tree: ModuleTree, own: list[int], whole: int) -> None:
+        """`own` is what each module itself costs of the `whole`: in time, bytes or FLOPs."""
+        self._rows, self._own, self.whole = rows, own, whole
         self._children: dict[int, list[int]] = {index: [] for index in range(NONE, len(rows))}
         for index, parent in enumerate(tree.parent.tolist()):
             self._children[parent].append(index)
         # Modules of one shape are alike in type, parameters and children.
         shapes: dict[object, int] = {}
-        self._shape, self._unshared_ns = [0] * len(rows), [0] * len(rows)
+        self._shape, self._unshared = [0] * len(rows), [0] * len(rows)
         self._ran = [False] * len(rows)
         for index in reversed(range(len(rows))):
             row, children = rows[index], self._children[index]
@@ -53,9 +52,9 @@ class Folder:
             inner = tuple(self._shape[child] for child in private)
             shape = (row.type, str(tree.modules[index].parameter_shapes), inner)
             self._shape[index] = shapes.setdefault(shape, len(shapes))
-            own_ns = sum(module_ns(row, on_device, own=True))
-            self._unshared_ns[index] = own_ns + sum(self._unshared_ns[child] for child in private)
-            self._ran[index] = bool(row.calls or sum(module_ns(row, False)))
+            self._unshared[index] = own[index] + sum(self._unshared[child] for child in private)
+            self._ran[index] = bool(row.calls or sum(module_ns(row, False)) or own[index])
+            self._ran[index] |= any(self._ran[child] for child in children)
 
     def roots(self) -> list[Fold]:
         ran = [index for index in self._children[NONE] if self._ran[index]]
@@ -91,7 +90,7 @@ class Folder:
         found = []
         for child in filter(self._ran.__getitem__, self._children[parent]):
             row = self._rows[child]
-            if row.calls or sum(module_ns(row, False, own=True)):
+            if row.calls or sum(module_ns(row, False, own=True)) or self._own[child]:
                 found.append((prefix + row.name, child))
             else:
                 found += self._called_children(child, f"{prefix}{row.name}.")
@@ -110,9 +109,9 @@ class Folder:
         return [self._grown(fold) for fold in folds]
 
     def _set_apart(self, alike: list[Fold]) -> tuple[list[Fold], list[Fold]]:
-        costs = [sum(self._unshared_ns[member] for member in fold.members) for fold in alike]
+        costs = [sum(self._unshared[member] for member in fold.members) for fold in alike]
         typical = statistics.median_low(costs)
-        bound = max(typical * _APART_RATIO, typical + self._whole_ns * _APART_SHARE)
+        bound = max(typical * _APART_RATIO, typical + self.whole * _APART_SHARE)
         usual, apart = list[Fold](), list[Fold]()
         for fold, cost in zip(alike, costs, strict=True):
             (apart if cost > bound else usual).append(fold)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tracekit.analysis.results import ModuleRow, RankResult
@@ -57,18 +57,18 @@ def module_table(
 ) -> list[Line | Table]:
     summary = result.stepped
     scale = Scale.of(summary, selection.on_device(summary.on_device))
-    folder = Folder(summary.modules, result.tree, scale.on_device, scale.whole_ns)
-    focus = selection.focus
-    roots = folder.focus(result.tree.matching(focus), focus) if focus else folder.roots()
-    figures = {
-        id(fold): Figures.of([summary.modules[m] for m in fold.members], scale.on_device)
-        for fold in _all(roots, selection.depth)
-    }
-    shown = _choose(roots, figures, selection, scale, screen_rows)
+    own = [sum(module_ns(row, scale.on_device, own=True)) for row in summary.modules]
+    folder = Folder(summary.modules, result.tree, own, scale.whole_ns)
+
+    def figures_of(members: list[int]) -> Figures:
+        return Figures.of([summary.modules[member] for member in members], scale.on_device)
+
+    rows, more = tree_rows(result, folder, figures_of, selection, screen_rows)
+    figures = [figures_of(fold.members) for fold, _ in rows]
     parts = [
         part
         for part in ("forward", "recompute", "backward")
-        if part == "forward" or any(getattr(each, part) for each in figures.values())
+        if part == "forward" or any(getattr(each, part) for each in figures)
     ]
     parts = [*parts, "total"] if len(parts) > 1 else ["total"]
     titles = ["forward" if parts == ["total"] else part for part in parts]
@@ -76,26 +76,42 @@ def module_table(
     with_type = any(module.parameters is not None for module in summary.modules)
     columns = [Column("module", False), *[Column("type", False)] * with_type, Column("calls")]
     table = Table([*columns, *map(Column, titles), Column("self"), *SHARE_COLUMNS])
+    for (fold, name), sums in zip(rows, figures, strict=True):
+        kind = [Styled(summary.modules[fold.members[0]].type, "dim")] * with_type
+        times = [scale.time(getattr(sums, part)) for part in (*parts, "own")]
+        share = scale.share(sums.total, "yellow" if fold.times_siblings else "cyan")
+        table.rows.append([name, *kind, scale.calls(sums.calls), *times, *share])
+    if not selection.focus:
+        table.rows += _reason_rows(result, scale, len(parts) + with_type, every=selection.top == 0)
+    return [scale.caption("module"), table, *more]
 
-    def add_rows(folds: list[Fold], indent: str | None) -> None:
+
+def tree_rows(
+    result: RankResult,
+    folder: Folder,
+    figures_of: Callable[[list[int]], Figures],
+    selection: Selection,
+    screen_rows: int,
+) -> tuple[list[tuple[Fold, Cell]], list[Line]]:
+    """The rows to show, each with its name drawn in the tree, and a line on those left out."""
+    focus = selection.focus
+    roots = folder.focus(result.tree.matching(focus), focus) if focus else folder.roots()
+    figures = {id(fold): figures_of(fold.members) for fold in _all(roots, selection.depth)}
+    shown = _choose(roots, figures, selection, folder.whole, screen_rows)
+
+    def rows(folds: list[Fold], indent: str | None) -> Iterator[tuple[Fold, Cell]]:
         folds = [fold for fold in folds if id(fold) in shown]
         folds.sort(key=lambda fold: figures[id(fold)].sort_key(selection.sort))
         for fold in folds:
-            last, sums = fold is folds[-1], figures[id(fold)]
+            last = fold is folds[-1]
             branch = "" if indent is None else indent + ("└ " if last else "├ ")
-            times = [scale.time(getattr(sums, part)) for part in (*parts, "own")]
-            share = scale.share(sums.total, "yellow" if fold.times_siblings else "cyan")
-            names = _names(fold, branch, [summary.modules[m] for m in fold.members], with_type)
-            table.rows.append([*names, scale.calls(sums.calls), *times, *share])
-            add_rows(fold.children, "" if indent is None else indent + ("  " if last else "│ "))
+            yield fold, _name(fold, branch, [result.stepped.modules[m] for m in fold.members])
+            yield from rows(
+                fold.children, "" if indent is None else indent + ("  " if last else "│ ")
+            )
 
-    add_rows(roots, None)
-    if not focus:
-        table.rows += _reason_rows(result, scale, len(parts) + with_type, every=selection.top == 0)
-    section: list[Line | Table] = [scale.caption("module"), table]
-    if hidden := len(figures) - len(shown):
-        section.append(more_rows(hidden, "--focus MODULE opens one"))
-    return section
+    hidden = len(figures) - len(shown)
+    return list(rows(roots, None)), [more_rows(hidden, "--focus MODULE opens one")] * bool(hidden)
 
 
 def more_rows(count: int, hint: str = "") -> Line:
@@ -120,7 +136,7 @@ def _all(folds: list[Fold], depth: int | None) -> Iterator[Fold]:
 
 
 def _choose(
-    roots: list[Fold], figures: dict[int, Figures], selection: Selection, scale: Scale, rows: int
+    roots: list[Fold], figures: dict[int, Figures], selection: Selection, whole: int, rows: int
 ) -> set[int]:
     """The largest rows whose parents are shown; one that stands out comes before them all."""
     if selection.top == 0 or (selection.top is None and selection.depth is not None):
@@ -130,7 +146,7 @@ def _choose(
     order = {key: position for position, key in enumerate(figures)}
     ranking = selection.sort if selection.sort in ("forward", "backward") else "total"
     largest = max((figures[id(root)].total for root in roots), default=0)
-    smallest = _SMALLEST_SHARE * (largest if selection.focus else scale.whole_ns)
+    smallest = _SMALLEST_SHARE * (largest if selection.focus else whole)
 
     def offer(folds: list[Fold]) -> None:
         for fold in folds:
@@ -147,14 +163,13 @@ def _choose(
     return shown
 
 
-def _names(fold: Fold, branch: str, rows: list[ModuleRow], with_type: bool) -> list[Cell]:
+def _name(fold: Fold, branch: str, rows: list[ModuleRow]) -> Cell:
     label = branch + fold.label + (f" ×{fold.repeats}" if fold.repeats > 1 else "")
     if any(row.compiled for row in rows):
         label += " [compiled]"
     if fold.times_siblings:
         label += f" ◀ {fold.times_siblings:.1f}x siblings"
-    name = Styled(label, "bold yellow" if fold.times_siblings else "")
-    return [name, Styled(rows[0].type, "dim")] if with_type else [name]
+    return Styled(label, "bold yellow" if fold.times_siblings else "")
 
 
 def _reason_rows(result: RankResult, scale: Scale, blanks: int, every: bool) -> list[list[Cell]]:

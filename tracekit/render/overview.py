@@ -7,6 +7,8 @@ from tracekit.analysis.results import Conditions, RankSummary
 from tracekit.numbering import number_ranges
 from tracekit.render.document import Cell, Column, Line, Section, Styled, Table, line
 from tracekit.render.findings import idle_text
+from tracekit.render.flops import flops_headline
+from tracekit.render.memory import memory_headline
 from tracekit.units import counted, duration, percent
 
 _LABEL_WIDTH = 8
@@ -47,6 +49,10 @@ def overview(summary: RankSummary) -> list[Section]:
         opening.append(_device(summary))
     if causes := idle_text(summary):
         opening.append(labelled("Idle", causes))
+    if summary.flops:
+        opening.append(labelled("FLOPs", *flops_headline(summary, summary.flops)))
+    if summary.memory:
+        opening.append(labelled("Memory", *memory_headline(summary.memory)))
     return [opening, _phases(summary)]
 
 

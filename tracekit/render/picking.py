@@ -4,6 +4,8 @@ from typing import Any
 
 from tracekit.analysis.module_types import type_rows
 from tracekit.analysis.results import RankResult
+from tracekit.render.flops import flops_rows
+from tracekit.render.memory import memory_rows
 from tracekit.render.module_table import Figures
 from tracekit.render.selection import Selection
 
@@ -24,12 +26,19 @@ def pick_rows(result: RankResult, selection: Selection, *, steps_only: bool) -> 
         if sort:
             rows.sort(key=lambda row: Figures.of([row], on_device).sort_key(sort))
         return rows
+    if by == "memory":
+        return memory_rows(result, _module_rows(result, selection, summary.modules), sort)
+    if by == "flops":
+        return flops_rows(summary, _module_rows(result, selection, summary.modules), sort)
     if by == "type":
         rows = sorted(type_rows(summary.modules, tree, focused), key=lambda row: row.type)
         ranking = "self" if sort in (None, "cpu", "device") else sort
         return sorted(rows, key=lambda row: Figures.of([row], on_device).sort_key(ranking))
     if by == "op":
         rows = result.tallies.ops(steps_only=steps_only, modules=focused)
+        clock = clock if sort == "total" else f"self_{clock}"
+    elif by == "shape":
+        rows = result.shapes.rows(steps_only=steps_only, modules=focused) if result.shapes else []
         clock = clock if sort == "total" else f"self_{clock}"
     elif by == "kernel":
         rows, clock = result.tallies.kernels(steps_only=steps_only, modules=focused), "device_ns"

@@ -20,7 +20,7 @@ class Scale:
 
     @staticmethod
     def of(summary: RankSummary, on_device: bool) -> "Scale":
-        whole = summary.device.total_ns if on_device else host_ns(summary)
+        whole = summary.device.total_ns if on_device else summary.host_ns
         return Scale(summary.step_count, whole, on_device, bool(summary.steps))
 
     @property
@@ -45,8 +45,7 @@ class Scale:
         return nanoseconds / self.whole_ns if self.whole_ns else 0.0
 
     def share(self, nanoseconds: int, style: str = "cyan") -> list[Cell]:
-        fraction = self.fraction(nanoseconds)
-        return [percent(fraction), Styled(bar(fraction), style)]
+        return share_cells(self.fraction(nanoseconds), style)
 
     def caption(self, subject: str, *, both_clocks: bool = False) -> Line:
         clock = "Time" if both_clocks else "Device time" if self.on_device else "CPU time"
@@ -54,7 +53,5 @@ class Scale:
         return line(Styled(f"{clock} by {subject}", "bold"), f", in {self.unit}{span}")
 
 
-def host_ns(summary: RankSummary) -> int:
-    """The CPU time that modules and reasons divide, over all threads."""
-    in_modules = sum(part.self_cpu_ns for module in summary.modules for part in module.parts())
-    return in_modules + sum(time.cpu_ns for time in summary.unattributed.values())
+def share_cells(fraction: float, style: str = "cyan") -> list[Cell]:
+    return [percent(fraction), Styled(bar(fraction), style)]

@@ -5,7 +5,19 @@ from typing import Literal, get_args
 
 from tracekit.errors import UsageError
 
-By = Literal["module", "type", "op", "kernel", "range", "step", "rank", "collective"]
+By = Literal[
+    "module",
+    "type",
+    "op",
+    "shape",
+    "kernel",
+    "range",
+    "step",
+    "memory",
+    "flops",
+    "rank",
+    "collective",
+]
 Sort = Literal["total", "self", "forward", "backward", "calls", "name", "cpu", "device"]
 
 _ANY_TABLE = ("total", "calls", "name")
@@ -13,13 +25,17 @@ _SORTS: dict[str, tuple[str, ...]] = {
     "module": get_args(Sort),
     "type": get_args(Sort),
     "op": (*_ANY_TABLE, "self", "cpu", "device"),
+    "shape": (*_ANY_TABLE, "self", "cpu", "device"),
     "kernel": (*_ANY_TABLE, "self", "device"),
     "range": (*_ANY_TABLE, "cpu", "device"),
     "rank": ("total", "name"),
     "collective": _ANY_TABLE,
     "step": ("total", "name", "cpu", "device"),
+    "memory": ("total", "self", "name"),
+    "flops": ("total", "forward", "backward", "name"),
 }
-_FOCUSABLE = ("module", "type", "op", "kernel")
+TREES = ("module", "memory", "flops")
+_FOCUSABLE = (*TREES, "type", "op", "shape", "kernel")
 
 
 @dataclass(frozen=True)
@@ -40,7 +56,7 @@ class Selection:
             raise UsageError(f"--top is a number of rows, or 0 for all, not {self.top}.")
         if self.depth is not None and self.depth < 0:
             raise UsageError(f"--depth is 0 for the roots alone, or more, not {self.depth}.")
-        if self.depth is not None and self.by != "module":
+        if self.depth is not None and self.by not in TREES:
             raise UsageError(f"--depth cuts the module tree; leave it out with --by {self.by}.")
         if self.focus is not None and self.by not in _FOCUSABLE:
             raise UsageError(f"A {self.by} has no module; leave --focus out with --by {self.by}.")

@@ -4,9 +4,12 @@ from dataclasses import replace
 
 from tracekit.analysis.results import RankResult, Results
 from tracekit.errors import TraceWarning
+from tracekit.render.compiled import compiled_lines
 from tracekit.render.document import Document, Section, Styled, line
 from tracekit.render.findings import finding_lines
 from tracekit.render.flat_tables import flat_table
+from tracekit.render.flops import flops_table
+from tracekit.render.memory import memory_sections
 from tracekit.render.module_table import module_table
 from tracekit.render.overview import overview
 from tracekit.render.ranks import ranks_sections
@@ -31,10 +34,15 @@ def summary_document(results: Results, selection: Selection) -> Document:
 
 
 def table_sections(result: RankResult, selection: Selection) -> list[Section]:
+    if selection.by == "memory":
+        return memory_sections(result, selection)
+    if selection.by == "flops":
+        return [flops_table(result, selection)]
     if selection.by != "module":
         return [[*flat_table(result, selection), *_left_out(result)]]
     if result.summary.modules or selection.focus:
-        return [[*module_table(result, selection), *_left_out(result)]]
+        notes = [*compiled_lines(result.stepped), *_left_out(result)]
+        return [[*module_table(result, selection), *notes]]
     sort = selection.sort if selection.sort in ("total", "self", "calls", "name") else None
     tables = [
         flat_table(

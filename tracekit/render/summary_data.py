@@ -4,12 +4,15 @@ from typing import Any
 
 import msgspec
 
+from tracekit.analysis.flops.results import ShapeRow
 from tracekit.analysis.module_types import TypeRow
 from tracekit.analysis.owners import Part
 from tracekit.analysis.phases import Phase
 from tracekit.analysis.results import SCHEMA_VERSION, ModuleRow, ModuleTime, Results, StepRow, Time
 from tracekit.analysis.tallies import KernelRow, OpRow, RangeRow
 from tracekit.render.data import to_csv
+from tracekit.render.flops import FlopsRow
+from tracekit.render.memory import MemoryRow
 from tracekit.render.picking import pick_rows
 from tracekit.render.ranks_data import ranks_csv
 from tracekit.render.selection import Selection
@@ -21,6 +24,9 @@ _ROW_TYPES: dict[str, type[msgspec.Struct]] = {
     "kernel": KernelRow,
     "range": RangeRow,
     "step": StepRow,
+    "shape": ShapeRow,
+    "memory": MemoryRow,
+    "flops": FlopsRow,
 }
 _PARTS = [part.name.lower() for part in Part]
 
