@@ -1,0 +1,85 @@
+"""`tracekit export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracekit.export.choice import Format
+from tracekit.units import counted
+from tracekit_cli.output import Force, status
+from tracekit_cli.ranks import Ranks
+from tracekit_cli.reading import Strict
+from tracekit_cli.sources import Sources, open_run
+
+if TYPE_CHECKING:
+    from tracekit.api.exporting import Export
+
+Steps = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LIST", help="Keep these steps, such as 7-9, with the work they launched."
+    ),
+]
+Focus = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODULE", help="Keep one module's work: its path, the path's end, or a * pattern."
+    ),
+]
+NoPython = Annotated[bool, typer.Option("--no-python", help="Leave out Python frames.")]
+MinDuration = Annotated[
+    str,
+    typer.Option(
+        metavar="TIME", help="Leave out what is shorter, such as 10us.", show_default=False
+    ),
+]
+
+
+def export(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="PATH", help="The file or folder to write.")
+    ],
+    sources: Sources = None,
+    output_format: Annotated[
+        Format | None,
+        typer.Option(
+            "--format",
+            help="The default is perfetto for a PATH in .pftrace, parquet for .parquet, and else "
+            "chrome, which is gzipped unless PATH ends in .json.",
+        ),
+    ] = None,
+    ranks: Ranks = None,
+    steps: Steps = None,
+    focus: Focus = None,
+    no_python: NoPython = False,
+    min_duration: MinDuration = "0",
+    scrub: Annotated[
+        bool, typer.Option("--scrub", help="Remove host names, folders and the command line.")
+    ] = False,
+    strict: Strict = False,
+    force: Force = False,
+) -> None:
+    """Write a timeline for Perfetto or TensorBoard, or a table of events."""
+    written = open_run(sources, strict=strict).export(
+        output,
+        format=output_format,
+        ranks=ranks,
+        steps=steps,
+        focus=focus,
+        python=not no_python,
+        min_duration=min_duration,
+        scrub=scrub,
+        force=force,
+    )
+    tell_about(written)
+    status(f"Wrote {output}, with {counted(written.events, 'event')}")
+
+
+def tell_about(written: Export) -> None:
+    for warning in written.warnings:
+        status(f"warning: {warning.message}")
+    if written.clocks:
+        status(written.clocks)

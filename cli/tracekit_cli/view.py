@@ -1,0 +1,64 @@
+"""`tracekit view`."""
+
+import contextlib
+import signal
+import socket
+import threading
+from typing import Annotated
+
+import typer
+
+from tracekit.export.choice import Choice
+from tracekit_cli.export import Focus, MinDuration, NoPython, Steps, tell_about
+from tracekit_cli.output import emit, status
+from tracekit_cli.ranks import Ranks
+from tracekit_cli.reading import read_options
+from tracekit_cli.sources import Sources, or_latest
+
+
+def view(
+    sources: Sources = None,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Start TensorBoard in place of Perfetto.")
+    ] = False,
+    ranks: Ranks = None,
+    steps: Steps = None,
+    focus: Focus = None,
+    no_python: NoPython = False,
+    min_duration: MinDuration = "0",
+    port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, metavar="N", help="The default is any free one.", show_default=False
+        ),
+    ] = 0,
+    ui: Annotated[
+        str, typer.Option(metavar="URL", help="Where Perfetto's UI is.")
+    ] = "https://ui.perfetto.dev",
+    no_browser: Annotated[
+        bool, typer.Option("--no-browser", help="Only print the address.")
+    ] = False,
+) -> None:
+    """Open a timeline in Perfetto or TensorBoard. The trace is uploaded nowhere."""
+    import webbrowser
+
+    from tracekit.api.viewing import has_browser, is_over_ssh, viewer
+
+    choice = Choice.of(ranks, steps, focus, min_duration, python=not no_python)
+    # However it is stopped, TensorBoard and the temporary files must go too.
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
+        signal.signal(getattr(signal, name), signal.default_int_handler)
+    serving = viewer(
+        or_latest(sources), read_options(), choice, tensorboard=tensorboard, port=port, ui=ui
+    )
+    with serving as shown, contextlib.suppress(KeyboardInterrupt):
+        if shown.export:
+            tell_about(shown.export)
+        if is_over_ssh():
+            forward = f"ssh -L {shown.port}:127.0.0.1:{shown.port} {socket.gethostname()}"
+            status(f"Forward port {shown.port} from your own machine first: {forward}")
+        status("Serving at this address until you press Ctrl-C:")
+        emit(f"{shown.url}\n")
+        if has_browser() and not no_browser:  # some browsers return only when they are closed
+            threading.Thread(target=webbrowser.open, args=[shown.url], daemon=True).start()
+        shown.serve()

@@ -1,0 +1,38 @@
+"""The arrows from launches to their work, and from forward operators to their backward nodes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracekit.analysis.arrays import absent, take
+from tracekit.analysis.attribution import Attribution
+from tracekit.events import NONE, Ints
+from tracekit.export.slices import Slices
+
+
+@dataclass(frozen=True)
+class Arrows:
+    """By position among the slices. An arrow points forward, and no slice has one in and one out.
+
+    A slice has room for one id in JSON, which lets arrows fan out from it but not pass through it.
+    """
+
+    source: Ints
+    target: Ints  # all different
+
+
+def find_arrows(attribution: Attribution, slices: Slices) -> Arrows:
+    position = absent(len(attribution.events))
+    is_row = (slices.row >= 0) & (slices.row < len(position))
+    position[slices.row[is_row]] = np.flatnonzero(is_row)
+    work, owners = attribution.work, attribution.owners
+    source = take(position, np.concatenate([work.launch, owners.forward_op]))
+    target = position[np.concatenate([work.row, owners.row])]
+    is_drawn = (source != NONE) & (target != NONE) & ~np.isin(source, target)
+    source, target = source[is_drawn], target[is_drawn]
+
+    # A device's clock can run ahead of the host's, and viewers lose an arrow that points back.
+    is_early = target < source
+    is_turned = is_early & (np.bincount(source, minlength=len(slices))[source] == 1)
+    source[is_turned], target[is_turned] = target[is_turned], source[is_turned]
+    return Arrows(source[source < target], target[source < target])

@@ -1,0 +1,86 @@
+"""What an export keeps, and in which format. Imports nothing heavy, for the command's sake."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from tracekit.errors import UsageError
+from tracekit.numbering import parse_numbers
+
+Format = Literal["chrome", "perfetto", "tensorboard", "parquet"]
+Numbers = int | str | Iterable[int]
+
+# What `record` writes beside a recording, and under which name.
+RUN_EXPORTS = {"chrome": "trace.json.gz", "tensorboard": "tensorboard", "html": "report.html"}
+PERFETTO_SUFFIXES = (".pftrace", ".perfetto-trace", ".pb")
+
+_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
+_DURATION = re.compile(rf"([0-9]{{1,9}}(?:\.[0-9]+)?) ?({'|'.join(_NANOSECONDS)})?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    ranks: list[int] | None = None
+    steps: list[int] | None = None
+    focus: str | None = None
+    python: bool = True
+    min_duration_ns: int = 0
+    scrub: bool = False
+
+    @staticmethod
+    def of(
+        ranks: Numbers | None,
+        steps: Numbers | None,
+        focus: str | None,
+        min_duration: str | float = 0,
+        *,
+        python: bool = True,
+        scrub: bool = False,
+    ) -> "Choice":
+        """From what a user gives, on the command line or in Python."""
+        return Choice(
+            ranks=_numbers(ranks, "--ranks"),
+            steps=_numbers(steps, "--steps"),
+            focus=focus,
+            python=python,
+            min_duration_ns=_nanoseconds(min_duration),
+            scrub=scrub,
+        )
+
+
+def format_of(output: Path, given: str | None) -> str:
+    """The format that was asked for, or else the one that the file's name suggests."""
+    if given is None:
+        name = output.name.lower().removesuffix(".gz")
+        if name.endswith(PERFETTO_SUFFIXES):
+            return "perfetto"
+        return "parquet" if name.endswith(".parquet") else "chrome"
+    if given not in get_args(Format):
+        raise UsageError(f"There is no format {given!r}; choose {', '.join(get_args(Format))}.")
+    return given
+
+
+def parse_exports(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if names != ["none"] and not set(names) <= RUN_EXPORTS.keys():
+        listed = ", ".join(RUN_EXPORTS)
+        raise UsageError(f"--export takes any of {listed} with commas, or none, not {text!r}.")
+    return [name for name in RUN_EXPORTS if name in names]
+
+
+def _numbers(given: Numbers | None, option: str) -> list[int] | None:
+    if given is None:
+        return None
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        given = ",".join(map(str, given))
+    return parse_numbers(str(given), option)
+
+
+def _nanoseconds(value: str | float) -> int:
+    """Nanoseconds. A number without a unit is in microseconds, as in the trace itself."""
+    match = _DURATION.fullmatch(value.strip() if isinstance(value, str) else f"{value:f}")
+    if not match:
+        raise UsageError(f"--min-duration takes a time such as 500ns, 10us or 2ms, not {value!r}.")
+    return round(float(match[1]) * _NANOSECONDS[match[2] or "us"])

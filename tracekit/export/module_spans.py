@@ -1,0 +1,80 @@
+"""Spans for modules where no range marks them: over backward nodes and over device work."""
+
+import numpy as np
+
+from tracekit.analysis.arrays import take
+from tracekit.analysis.attribution import Attribution
+from tracekit.analysis.phases import Phase
+from tracekit.events import NONE, Ints, Mask
+from tracekit.export.slices import Slices, Texts
+
+SUFFIXES = {Phase.BACKWARD: " (backward)", Phase.RECOMPUTE: " (recompute)"}
+
+
+def run_starts(*columns: Ints | Mask) -> Mask:
+    """Where any of the columns differs from the entry before."""
+    starts = np.zeros(len(columns[0]), dtype=bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def merge_runs(pieces: Slices, starts: Mask) -> Slices:
+    """One slice for each run of pieces, otherwise like its first."""
+    merged = pieces[starts]
+    if len(merged):
+        merged.duration = np.maximum.reduceat(pieces.end, np.flatnonzero(starts)) - merged.start
+    merged.row[:] = NONE
+    return merged
+
+
+def lineages(attribution: Attribution) -> Ints:
+    """For each module and then for NONE, a row of its ancestors and itself, outermost first.
+
+    A container that is never called, such as a ModuleList, is left out.
+    """
+    tree = attribution.tree
+    called = set(tree.of_name.tolist())
+    lines: list[list[int]] = []
+    for module, parent in enumerate(tree.parent.tolist()):
+        lines.append((lines[parent] if parent >= 0 else []) + [module] * (module in called))
+    table = np.full((len(lines) + 1, max(map(len, lines), default=0)), NONE, dtype=np.int32)
+    for module, line in enumerate(lines):
+        table[module, : len(line)] = line
+    return table
+
+
+def module_spans(attribution: Attribution, pieces: Slices, apart: Mask) -> list[Slices]:
+    """A span for each run of pieces within one module, level by level from the roots.
+
+    The pieces are in order of time on each lane. No span reaches back over one that is `apart`.
+    """
+    is_backward = (pieces.phase == Phase.BACKWARD) | (pieces.phase == Phase.RECOMPUTE)
+    apart = apart | run_starts(pieces.lane, pieces.step, is_backward)
+    levels = []
+    for ancestors in lineages(attribution).T if len(pieces) else ():
+        module = ancestors[pieces.module]
+        starts = apart | run_starts(module)
+        spans = merge_runs(pieces, starts)
+        spans.module = module[starts]
+        is_mixed = np.logical_or.reduceat(pieces.phase == Phase.BACKWARD, np.flatnonzero(starts))
+        spans.phase[is_mixed] = Phase.BACKWARD
+        levels.append(spans[spans.module >= 0])
+    return levels
+
+
+def name_by_module(attribution: Attribution, spans: Slices, names: Texts, prefix: str = "") -> None:
+    """Name each span by its module's path, and by its pass unless that is forward."""
+    paths = [module.path for module in attribution.tree.modules]
+    keys, inverse = np.unique(spans.module * len(Phase) + spans.phase, return_inverse=True)
+    pairs = (divmod(key, len(Phase)) for key in keys.tolist())
+    numbers = names.add(f"{prefix}{paths[m]}{SUFFIXES.get(Phase(p), '')}" for m, p in pairs)
+    spans.name = take(numbers, inverse)
+
+
+def new_passes(attribution: Attribution, start: Ints) -> Mask:
+    """Which of some moments follow a forward call that came after the moment before."""
+    nest, owners = attribution.owners.nest, attribution.owners
+    is_forward = owners.is_call & (nest.parent == NONE) & (nest.track == attribution.main_track)
+    return run_starts(np.searchsorted(np.sort(nest.start[is_forward]), start))

@@ -1,0 +1,43 @@
+"""The note from which `store.exported` restores a rank."""
+
+import numpy as np
+
+from tracekit.errors import TraceWarning
+from tracekit.export.choice import Choice
+from tracekit.export.excerpt import Excerpt
+from tracekit.numbering import number_ranges
+from tracekit.store.exported import Changes, FlowsNote, LaneNote, RankNote
+from tracekit.units import duration
+
+
+def rank_note(excerpt: Excerpt, lanes: list[LaneNote], changes: Changes | None = None) -> RankNote:
+    events, flows = excerpt.events, excerpt.events.flows
+    first, last = excerpt.window
+    at = np.flatnonzero((flows.time >= first) & (flows.time <= last))
+    columns = (flows.id, flows.track, flows.time, flows.is_start)
+    return RankNote(
+        rank=excerpt.rank,
+        base_time_ns=events.base_time_ns,
+        shift_ns=excerpt.shift_ns,
+        header=events.header,
+        run_meta=events.run_meta,
+        rank_meta=events.rank_meta,
+        warnings=[*events.warnings, *_thinned(excerpt.choice)],
+        tracks=[(track.pid, track.tid) for track in events.tracks],
+        track_names=[events.track_names.get(track) for track in events.tracks],
+        lanes=lanes,
+        flows=FlowsNote(*(column[at].tolist() for column in columns)),
+        changes=changes,
+    )
+
+
+def _thinned(choice: Choice) -> list[TraceWarning]:
+    flags = [
+        choice.steps and f"--steps {number_ranges(choice.steps)}",
+        choice.focus and f"--focus {choice.focus}",
+        choice.min_duration_ns and f"--min-duration {duration(choice.min_duration_ns)}",
+    ]
+    if not any(flags):
+        return []
+    used = " and ".join(str(flag) for flag in flags if flag)
+    return [TraceWarning("excerpt", f"This is an export made with {used}; the rest is left out.")]

@@ -1,0 +1,188 @@
+"""Lays one rank out as TensorBoard's PyTorch plugin needs it, and notes what that alters.
+
+The plugin knows the categories of 2021 only. It joins launches to operators by an id, and builds
+a tree of each thread's operators and modules, out of which falls whatever does not nest.
+"""
+
+import re
+
+import numpy as np
+
+from tracekit.analysis.arrays import absent, take
+from tracekit.analysis.nesting import Nest
+from tracekit.analysis.phases import Phase
+from tracekit.analysis.roles import Role
+from tracekit.events import MODULE_PREFIX, NONE, STEP_PREFIX, Ints, Kind, Mask
+from tracekit.export.excerpt import Excerpt
+from tracekit.export.module_spans import (
+    lineages,
+    module_spans,
+    name_by_module,
+    new_passes,
+    run_starts,
+)
+from tracekit.export.slices import Slices
+from tracekit.store.exported import RECAST, Changes
+
+_COLLECTIVE = re.compile(r"(?:nccl|gloo):(?:broadcast|reduce|all_reduce|all_gather|reduce_scatter)")
+
+
+class PluginSlices:
+    """A slice's `lane` is twice its track, plus one for a Python frame, which need not nest."""
+
+    def __init__(self, excerpt: Excerpt) -> None:
+        self.excerpt, self._attribution = excerpt, excerpt.attribution
+        events, roles = excerpt.events, excerpt.attribution.roles
+        self.names, self.categories = excerpt.texts()
+        self.changes = Changes()
+        self._operator, self.module_category = self.categories.add(RECAST).tolist()
+
+        # The plugin would count a step again for each repeat of its mark.
+        kept = excerpt.kept & (events.kind != Kind.DEVICE_ANNOTATION)
+        kept &= ~events.named(lambda name: name.startswith(STEP_PREFIX))
+        kept[self._attribution.steps.row] = excerpt.kept[self._attribution.steps.row]
+        self._is_collective = kept & events.named(_COLLECTIVE.fullmatch) & (roles != Role.PLAIN)
+        self._in_tree = kept & (events.of_kind(Kind.OP) | self._is_collective)
+        for role in (Role.STEP, Role.MODULE, Role.DATA, Role.OPTIMIZER):
+            self._in_tree |= kept & (roles == role)
+
+        self.external_id = absent(len(events))  # of the operator that each row is, or is joined to
+        self._wrapped = self._join_launches(kept)
+        source = self._source_slices(np.flatnonzero(kept))
+        added = [*self._backward_modules(), self._wrappers(), self._whole_step(source)]
+        for slices in added:
+            slices.lane *= 2
+        memory = excerpt.memory_slices(self.names, self.categories)
+        memory.lane *= 2
+        self.slices = Slices.in_order([*added, source, memory])
+        self._nest_strictly()
+
+    def is_module(self, slices: Slices) -> Mask:
+        found: Mask = slices.category == self.module_category
+        return found
+
+    def external_ids(self, slices: Slices) -> Ints:
+        rows = np.where(slices.row < len(self.external_id), slices.row, NONE)
+        ids = take(self.external_id, rows)
+        is_wrapper = (slices.row == NONE) & (slices.category == self._operator)
+        events, wrapped = self.excerpt.events, self._wrapped
+        time = slices.start[is_wrapper]
+        found = Nest.of(events, wrapped).at(slices.lane[is_wrapper] // 2, time, time)
+        ids[is_wrapper] = take(self.external_id[wrapped], found)
+        return ids
+
+    def _join_launches(self, kept: Mask) -> Ints:
+        """Gives the launches that need an operator around them to count for their module."""
+        attribution, events, ids = self._attribution, self.excerpt.events, self.external_id
+        work, owners = attribution.work, attribution.owners
+        ids[self._in_tree] = np.flatnonzero(self._in_tree) + 1
+        calls = np.flatnonzero(kept & (events.kind == Kind.RUNTIME))
+        track, start, end = events.track[calls], events.start[calls], events.end(calls)
+        ids[calls] = 0
+        is_range = np.isin(attribution.roles, (Role.STEP, Role.MODULE))
+        # Work is communication to the plugin only if it is joined to the collective's own range.
+        for holders in map(np.flatnonzero, (self._in_tree & ~is_range, self._is_collective)):
+            around = take(holders, Nest.of(events, holders).at(track, start, end))
+            ids[calls[around >= 0]] = around[around >= 0] + 1
+
+        in_call = (work.launch >= 0) & np.append(owners.is_call, False)[work.place.owner]
+        launch, call = work.launch[in_call], owners.row[work.place.owner[in_call]]
+        op_start = take(events.start, ids[launch] - 1, -(2**62))
+        wrapped = np.unique(launch[kept[launch] & (op_start < events.start[call])])
+        ids[wrapped] = wrapped + 1
+        ids[work.row] = np.maximum(take(ids, work.launch), 0)
+        return wrapped
+
+    def _source_slices(self, rows: Ints) -> Slices:
+        attribution, events = self._attribution, self.excerpt.events
+        slices, kind, role = self.excerpt.slices(rows), events.kind[rows], attribution.roles[rows]
+        is_call = role == Role.MODULE
+        is_recast = is_call | (role == Role.DATA) | (role == Role.OPTIMIZER)
+        calls = slices[is_call]
+        calls.module = attribution.tree.of_name[calls.name]
+        name_by_module(attribution, calls, self.names, MODULE_PREFIX)
+        for old, new in set(zip(slices.name[is_call].tolist(), calls.name.tolist(), strict=True)):
+            if self.names[old] != self.names[new]:
+                self.changes.names[self.names[new]] = self.names[old]
+        slices.name[is_call] = calls.name
+        recast = zip(*(c[is_recast].tolist() for c in (slices.name, slices.category)), strict=True)
+        self.changes.categories = {
+            self.names[n]: self.categories[c] for n, c in sorted(set(recast))
+        }
+
+        slices.category[is_recast | (kind == Kind.OP)] = self._operator
+        slices.category[is_call] = self.module_category
+        slices.category[kind == Kind.RUNTIME] = self.categories.number("runtime")
+        slices.lane = slices.lane * 2 + ((kind == Kind.PYTHON) & ~self._in_tree[rows])
+        return slices
+
+    def _backward_modules(self) -> list[Slices]:
+        """Spans over runs of nodes that have the same operator, or none, around them."""
+        attribution = self._attribution
+        owners = attribution.owners
+        at = np.flatnonzero(owners.is_node & self.excerpt.kept[owners.row])
+        parent = attribution.op_nest.parent[np.searchsorted(attribution.ops, owners.row[at])]
+        nodes = self.excerpt.slices(owners.row[at])
+        order = np.lexsort((nodes.start, parent, nodes.lane))
+        nodes, at = nodes[order], at[order]
+        nodes.phase[:] = Phase.BACKWARD
+        apart = run_starts(parent[order]) | new_passes(attribution, nodes.start)
+
+        # A node inside another, as in reentrant checkpointing, is under the other's spans already.
+        outer = take(owners.module, owners.nest.parent[at])
+        nodes.name = outer
+        levels = []
+        for spans, covered in zip(
+            module_spans(attribution, nodes, apart), lineages(attribution).T, strict=False
+        ):
+            spans = spans[spans.module != covered[spans.name]]
+            name_by_module(attribution, spans, self.names, MODULE_PREFIX)
+            spans.category[:] = self.module_category
+            levels.append(spans)
+        return levels
+
+    def _wrappers(self) -> Slices:
+        wrappers = self.excerpt.slices(self._wrapped)
+        wrappers.row[:], wrappers.category[:] = NONE, self._operator
+        return wrappers
+
+    def _whole_step(self, source: Slices) -> Slices:
+        """The plugin fails on a trace that has neither a step nor an operator."""
+        if (
+            not len(source)
+            or (source.category == self._operator).any()
+            or len(self._attribution.steps)
+        ):
+            return source[:0]
+        first = source.start.min()
+        return Slices.of(
+            np.array([first]),
+            duration=source.end.max() - first,
+            lane=max(self._attribution.main_track, 0),
+            name=self.names.number(f"{STEP_PREFIX}0"),
+            category=self.categories.number("user_annotation"),
+        )
+
+    def _nest_strictly(self) -> None:
+        """Where two slices overlap in part, shorten the one that loses less by it."""
+        slices, rows = self.slices, len(self._in_tree)
+        is_added, is_row = slices.row == NONE, slices.row < rows
+        at = np.flatnonzero(is_added | (is_row & self._in_tree[np.where(is_row, slices.row, 0)]))
+        lane, start, end = slices.lane[at], slices.start[at], slices.end[at]
+        while True:
+            parent = Nest(lane, start, end).parent
+            child = np.flatnonzero((parent >= 0) & (end > end[parent]))
+            if not len(child):
+                break
+            parent = parent[child]
+            is_sibling = end[parent] - start[child] < end[child] - end[parent]
+            shortened = np.where(is_sibling, parent, child)
+            np.minimum.at(end, shortened, np.where(is_sibling, start[child], end[parent]))
+
+        position = np.cumsum(is_row) - 1  # memory events are not read back as slices
+        changed = at[(end != slices.end[at]) & ~is_added[at]]
+        self.changes.added = position[is_added].tolist()
+        self.changes.durations = list(
+            zip(position[changed].tolist(), slices.duration[changed].tolist(), strict=True)
+        )
+        slices.duration[at] = end - start

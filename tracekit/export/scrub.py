@@ -1,0 +1,100 @@
+"""Removes host names, folders and the command line from a trace that is to be shared."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from tracekit.errors import TraceWarning
+from tracekit.events import Arguments, Events, Inputs, Ints
+from tracekit.export.arguments import each_value, rewritten
+from tracekit.run_format import RankMeta
+from tracekit.store.table import compact
+
+# Anyone can add a key to a header, so only those known to be harmless stay.
+_KEPT_KEYS = re.compile(
+    r"schemaVersion|deviceProperties|distributedInfo|baseTimeNanoseconds|displayTimeUnit"
+    r"|record_shapes|profile_memory|with_(?:stack|flops|modules)|\w+_version"
+)
+_ROOT = r"(?<![\w.)\]>/\\])(?:(?:~\w*|\.\.?)?/|[A-Za-z]:[\\/]|\\\\)"
+_NAME = r"[^\\/\n\"';:<>|]"
+_HOME = re.compile(rf"{_ROOT}(?:home|Users)[\\/]+[\w.@-]+(?![\w.@-]|{_NAME}*[\\/])")
+_FOLDERS = re.compile(rf"{_ROOT}(?! )(?:{_NAME}*[\\/])+")
+_PACKAGES = re.compile(r".*(?:site|dist)-packages[\\/]")
+
+
+class Scrubber:
+    """Ranks that shared a host still do, under a made-up name."""
+
+    def __init__(self) -> None:
+        self._hosts: dict[str, str] = {}
+        self._host_names: re.Pattern[str] | None = None
+
+    def events(self, events: Events) -> Events:
+        run, rank = events.run_meta, events.rank_meta
+        self._learn(events.header.get("host_name"), rank and rank.host)
+        header = {
+            key: value
+            for key, value in events.header.items()
+            if _KEPT_KEYS.fullmatch(key) or key == "host_name"
+        }
+        name = events.name.copy()
+        return dataclasses.replace(
+            events,
+            name=name,
+            names=compact([self.value(text) for text in events.names], [name]),
+            input_lists=[Inputs(*map(self.json, inputs)) for inputs in events.input_lists],
+            header=each_value(header, self.value),
+            track_names={track: self.value(text) for track, text in events.track_names.items()},
+            arguments=events.arguments and _Scrubbed(events.arguments, self),
+            run_meta=run and msgspec.structs.replace(run, command=[]),
+            rank_meta=rank
+            and msgspec.convert(each_value(msgspec.to_builtins(rank), self.value), RankMeta),
+            warnings=[
+                TraceWarning(w.code, self.value(w.message.replace(events.source, "The source")))
+                for w in events.warnings
+            ],
+        )
+
+    def value(self, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if "/" in value or "\\" in value:
+            value = _FOLDERS.sub(_within_package, _HOME.sub("~", value))
+        if self._host_names:
+            value = self._host_names.sub(lambda found: self._hosts[found[0].lower()], value)
+        return value
+
+    def json(self, text: bytes) -> bytes:
+        is_suspect = b"/" in text or b"\\" in text
+        if is_suspect or (self._host_names and self._host_names.search(text.decode())):
+            return rewritten(text, self.value)
+        return text
+
+    def _learn(self, *hosts: object) -> None:
+        for host in hosts:
+            if isinstance(host, str) and host and host.lower() not in self._hosts:
+                alias = f"host-{len(set(self._hosts.values()))}"
+                self._hosts[host.lower()] = alias
+                if not (short := host.lower().partition(".")[0]).isdigit() and short:
+                    self._hosts.setdefault(short, alias)
+                names = "|".join(map(re.escape, sorted(self._hosts, key=len, reverse=True)))
+                self._host_names = re.compile(rf"(?ai)(?<![a-z0-9])(?:{names})(?![a-z0-9])")
+
+
+def _within_package(folders: re.Match[str]) -> str:
+    """The folders inside an installed package tell whose code a frame is, and nothing private."""
+    installed = _PACKAGES.match(folders[0])
+    return folders[0][installed.end() :] if installed else ""
+
+
+@dataclass
+class _Scrubbed:
+    original: Arguments
+    scrubber: Scrubber
+
+    def json(self, rows: Ints) -> Sequence[bytes]:
+        return [self.scrubber.json(text) for text in self.original.json(rows)]

@@ -1,0 +1,160 @@
+"""Lays one rank out for Perfetto. Both of its formats are written from this."""
+
+import numpy as np
+
+from tracekit.analysis.arrays import groups, take
+from tracekit.analysis.host_time import HostTime, divide_host_time
+from tracekit.analysis.owners import Part, Reason
+from tracekit.analysis.phases import Phase
+from tracekit.analysis.roles import Role
+from tracekit.events import NONE, Ints, Kind
+from tracekit.export.arrows import find_arrows
+from tracekit.export.counters import find_counters
+from tracekit.export.excerpt import Excerpt
+from tracekit.export.lanes import first_fit
+from tracekit.export.module_spans import (
+    merge_runs,
+    module_spans,
+    name_by_module,
+    new_passes,
+    run_starts,
+)
+from tracekit.export.slices import Slices
+from tracekit.export.tracks import HOST, Lane, Purpose, Tracks, device_group
+from tracekit.store.exported import DRAWN
+
+_PURPOSE_OF_KIND = {
+    Kind.PYTHON: Purpose.PYTHON,
+    Kind.KERNEL: Purpose.STREAM,
+    Kind.MEMCPY: Purpose.STREAM,
+    Kind.MEMSET: Purpose.STREAM,
+    Kind.UNSUPPORTED: Purpose.STREAM,
+    Kind.DEVICE_ANNOTATION: Purpose.STREAM_ANNOTATIONS,
+    Kind.DEVICE_SYNC: Purpose.STREAM_SYNCS,
+    Kind.OTHER: Purpose.PROFILER,
+}
+
+
+class Timeline:
+    """`slices` are in order of time, and their `lane` is an index into `lanes`, top to bottom."""
+
+    def __init__(self, excerpt: Excerpt) -> None:
+        self.excerpt, self._attribution = excerpt, excerpt.attribution
+        self.names, self.categories = excerpt.texts()
+        self._drawn = self.categories.number(DRAWN)
+        self._tracks = Tracks(excerpt.attribution)
+
+        memory = _on(excerpt.memory_slices(self.names, self.categories), Purpose.MEMORY)
+        self.slices = Slices.in_order([*self._source_slices(), *self._drawn_slices(), memory])
+        self.lanes = self._spread()
+        self.arrows = find_arrows(excerpt.attribution, self.slices)
+        self.counters = [
+            (HOST if counter.device is None else device_group(counter.device), counter)
+            for counter in find_counters(excerpt)
+        ]
+        in_use = [*(lane.group for lane in self.lanes), *(group for group, _ in self.counters)]
+        self.groups = list(dict.fromkeys(in_use))
+
+    def _source_slices(self) -> list[Slices]:
+        excerpt, attribution, events = self.excerpt, self._attribution, self.excerpt.events
+        rows = np.flatnonzero(excerpt.kept)
+        slices, kind, role = excerpt.slices(rows), events.kind[rows], attribution.roles[rows]
+        purpose = np.array([_PURPOSE_OF_KIND.get(each, Purpose.THREAD) for each in Kind], np.int8)
+        purpose = purpose[kind]
+        purpose[(purpose == Purpose.THREAD) & (slices.lane == attribution.main_track)] = (
+            Purpose.MAIN_THREAD
+        )
+        purpose[role == Role.STEP] = Purpose.STEPS
+        if not excerpt.choice.python:  # the few frames that are left mark phases
+            purpose[purpose == Purpose.PYTHON] = Purpose.PROFILER
+
+        # Kineto gives each of its own few marks a process; they share one track here.
+        is_mark = (purpose == Purpose.THREAD) | (purpose == Purpose.PROFILER)
+        is_mark &= ~self._tracks.is_thread[slices.lane]
+        slices.lane[is_mark], purpose[is_mark] = slices.lane[is_mark][:1], Purpose.PROFILER
+        if "" in events.categories:  # which would be read back as an operator
+            is_bare = (kind == Kind.UNSUPPORTED) & (slices.category == events.categories.index(""))
+            slices.category[is_bare] = self.categories.number("unsupported")
+
+        # A call goes on a module track under its path. One that is a frame stays in its stack too.
+        at = np.flatnonzero(role == Role.MODULE)
+        calls = slices[at]
+        paths = self.names.add(module.path for module in attribution.tree.modules)
+        calls.name = paths[attribution.tree.of_name[calls.name]]
+        above = np.where(calls.phase == Phase.RECOMPUTE, Purpose.RECOMPUTE, Purpose.FORWARD)
+        is_frame = purpose[at] == Purpose.PYTHON
+        slices.name[at[~is_frame]], purpose[at[~is_frame]] = calls.name[~is_frame], above[~is_frame]
+        copies = calls[is_frame]
+        copies.row[:], copies.category[:] = NONE, self._drawn
+        return [_on(slices, purpose), _on(copies, above[is_frame])]
+
+    def _drawn_slices(self) -> list[Slices]:
+        host = divide_host_time(self._attribution)
+        phases = self._phases(host)
+        drawn = [_on(phases[self.excerpt.keeps(phases, any_module=True)], Purpose.STEPS)]
+        for purpose, levels in (
+            (Purpose.BACKWARD, self._backward_modules(host)),
+            (Purpose.STREAM_MODULES, self._stream_modules()),
+        ):
+            for spans in (each[self.excerpt.keeps(each)] for each in levels):
+                name_by_module(self._attribution, spans, self.names)
+                drawn.append(_on(spans, purpose))
+        for slices in drawn:
+            slices.category[:] = self._drawn
+        return drawn
+
+    def _phases(self, host: HostTime) -> Slices:
+        """The same stretches that the summary divides a step into."""
+        pieces = _stretches(host)[host.on_clock & (host.track >= 0)]
+        phases = merge_runs(pieces, run_starts(pieces.lane, pieces.step, pieces.phase))
+        phases.name = self.names.add(phase.name.lower() for phase in Phase)[phases.phase]
+        phases.module[:] = NONE
+        return phases[phases.phase != Phase.OTHER]
+
+    def _backward_modules(self, host: HostTime) -> list[Slices]:
+        part = take(self._attribution.owners.part, host.place.owner, Part.FORWARD)
+        pieces = _stretches(host)[
+            (part != Part.FORWARD) & (host.place.reason != Reason.GRADIENT_SYNC)
+        ]
+        return module_spans(self._attribution, pieces, new_passes(self._attribution, pieces.start))
+
+    def _stream_modules(self) -> list[Slices]:
+        work = self.excerpt.slices(self._attribution.work.row)
+        work = work[np.lexsort((work.start, work.lane))]
+        # Kernels can overlap on a stream; a span ends where the next begins, so that they nest.
+        follows = ~run_starts(work.lane)[1:]
+        room = np.diff(work.start)[follows]
+        work.duration[:-1][follows] = np.minimum(work.duration[:-1][follows], room)
+        return module_spans(self._attribution, work, np.zeros(len(work), dtype=bool))
+
+    def _spread(self) -> list[Lane]:
+        slices, lanes = self.slices, list[Lane]()
+        members = {
+            (key // len(Purpose), Purpose(key % len(Purpose))): at
+            for key, at in groups(slices.lane)
+        }
+        end = slices.end
+        for key in sorted(members, key=lambda key: self._tracks.order(*key)):
+            at = members[key]
+            lane = first_fit(slices.start[at], end[at])
+            slices.lane[at] = len(lanes) + lane
+            lanes += [self._tracks.lane(*key)] * (int(lane.max()) + 1)
+        return lanes
+
+
+def _on(slices: Slices, purpose: Ints | Purpose) -> Slices:
+    """Until they are spread over lanes, slices are known by their source track and purpose."""
+    slices.lane = (slices.lane * len(Purpose) + purpose).astype(np.int32)
+    return slices
+
+
+def _stretches(host: HostTime) -> Slices:
+    place = host.place
+    return Slices.of(
+        host.start,
+        duration=host.end - host.start,
+        lane=host.track,
+        step=place.step,
+        phase=place.phase,
+        module=place.module,
+    )

@@ -1,0 +1,119 @@
+"""What a timeline's tracks are called, and in which group and order they stand."""
+
+import enum
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracekit.analysis.attribution import Attribution
+from tracekit.events import Kind
+
+HOST_KINDS = (Kind.OP, Kind.ANNOTATION, Kind.PYTHON, Kind.RUNTIME)
+HOST = "CPU"
+
+
+class Purpose(enum.IntEnum):
+    """The tracks into which a thread or a stream is divided, from the top."""
+
+    STEPS = 0
+    FORWARD = 1
+    MAIN_THREAD = 2
+    BACKWARD = 3
+    RECOMPUTE = 4
+    THREAD = 5
+    PYTHON = 6
+    MEMORY = 7
+    PROFILER = 8
+    STREAM_MODULES = 9
+    STREAM = 10
+    STREAM_ANNOTATIONS = 11
+    STREAM_SYNCS = 12
+
+
+_NAMES = {
+    Purpose.STEPS: "steps and phases",
+    Purpose.FORWARD: "modules forward",
+    Purpose.MAIN_THREAD: "operators",
+    Purpose.BACKWARD: "modules backward",
+    Purpose.RECOMPUTE: "modules recompute",
+    Purpose.PYTHON: "Python",
+    Purpose.MEMORY: "memory events",
+    Purpose.PROFILER: "profiler",
+    Purpose.STREAM_MODULES: " modules",
+    Purpose.STREAM: "",
+    Purpose.STREAM_ANNOTATIONS: " annotations",
+    Purpose.STREAM_SYNCS: " synchronisation",
+}
+_OF_AUTOGRAD = (Purpose.BACKWARD, Purpose.RECOMPUTE)
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One row of a viewer. A track whose slices overlap has several, of one name."""
+
+    group: str
+    name: str
+    track: int  # in the event table
+    holds_calls: bool
+
+
+def device_group(pid: int | str) -> str:
+    return f"GPU {pid}" if isinstance(pid, int) else pid or "device"
+
+
+class Tracks:
+    def __init__(self, attribution: Attribution) -> None:
+        events, owners = attribution.events, attribution.owners
+        self._events, self._main = events, attribution.main_track
+        self._autograd = set(owners.nest.track[owners.is_node].tolist())
+        self.is_thread = np.zeros(len(events.tracks), dtype=bool)
+        self.is_thread[events.track[events.of_kind(*HOST_KINDS)]] = True
+        self.is_thread[events.memory.track] = True
+        threads = [self._main] * (self._main >= 0) + np.flatnonzero(self.is_thread).tolist()
+        self._processes = list(dict.fromkeys(events.tracks[track].pid for track in threads))
+
+    def lane(self, track: int, purpose: Purpose) -> Lane:
+        holds_calls = purpose in (Purpose.FORWARD, Purpose.RECOMPUTE)
+        return Lane(self._group(track, purpose), self._name(track, purpose), track, holds_calls)
+
+    def order(self, track: int, purpose: Purpose) -> tuple[object, ...]:
+        """The host before the devices; the threads' operators before all their Python frames."""
+        pid, tid = (_sortable(each) for each in self._events.tracks[track])
+        if purpose >= Purpose.STREAM_MODULES:
+            return 1, pid, tid, purpose
+        section = max(purpose, Purpose.THREAD)
+        thread = track != self._main, track not in self._autograd, tid
+        return 0, self._process(track), section, thread, purpose
+
+    def _process(self, track: int) -> int:
+        pid = self._events.tracks[track].pid
+        return self._processes.index(pid) if pid in self._processes else 0
+
+    def _group(self, track: int, purpose: Purpose) -> str:
+        pid = self._events.tracks[track].pid
+        if purpose >= Purpose.STREAM_MODULES:
+            return device_group(pid)
+        return f"{HOST}, process {pid}" if self._process(track) else HOST
+
+    def _name(self, track: int, purpose: Purpose) -> str:
+        ids = self._events.tracks[track]
+        if purpose >= Purpose.STREAM_MODULES:
+            stream = f"stream {ids.tid}" if isinstance(ids.tid, int) else ids.tid
+            return stream + _NAMES[purpose]
+        is_only_autograd = self._autograd == {track}
+        if track in self._autograd:
+            thread = "autograd thread" if is_only_autograd else f"autograd thread {ids.tid}"
+        else:
+            thread = self._events.track_names.get(ids, "").strip() or f"thread {ids.tid}"
+        if purpose == Purpose.THREAD:
+            return thread
+        is_plain = (
+            track == self._main
+            or not self.is_thread[track]
+            or (is_only_autograd and purpose in _OF_AUTOGRAD)
+        )
+        return _NAMES[purpose] if is_plain else f"{_NAMES[purpose]}, {thread}"
+
+
+def _sortable(identifier: int | str) -> tuple[bool, int | str]:
+    return isinstance(identifier, str), identifier
