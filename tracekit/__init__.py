@@ -10,10 +10,12 @@ from tracekit.version import __version__
 
 if TYPE_CHECKING:
     from tracekit.api.costs import Costs
+    from tracekit.api.diff import Diff, diff
     from tracekit.api.run import Run, load
     from tracekit.api.summary import Summary
     from tracekit.api.timings import Bench, Throughput
     from tracekit.capture.api import Recording, profile, record
+    from tracekit.capture.magic import load_ipython_extension
     from tracekit.capture.schedule import Schedule
     from tracekit.timing.bench import bench
     from tracekit.timing.example import Example
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Bench",
     "Costs",
+    "Diff",
     "Example",
     "Recording",
     "Run",
@@ -33,7 +36,9 @@ __all__ = [
     "UsageError",
     "__version__",
     "bench",
+    "diff",
     "load",
+    "load_ipython_extension",
     "measure",
     "profile",
     "record",
@@ -44,6 +49,7 @@ __all__ = [
 _HOMES = {
     "Bench": "api.timings",
     "Costs": "api.costs",
+    "Diff": "api.diff",
     "Example": "timing.example",
     "Recording": "capture.api",
     "Run": "api.run",
@@ -51,7 +57,9 @@ _HOMES = {
     "Summary": "api.summary",
     "Throughput": "api.timings",
     "bench": "timing.bench",
+    "diff": "api.diff",
     "load": "api.run",
+    "load_ipython_extension": "capture.magic",
     "measure": "timing.measure",
     "profile": "capture.api",
     "record": "capture.api",

@@ -11,7 +11,7 @@ from tracekit_cli.ranks import Cluster, Jobs, Ranks, chosen_ranks
 from tracekit_cli.reading import Strict
 from tracekit_cli.sources import Sources, open_run
 
-Format = Literal["text", "json", "csv", "markdown"]
+Format = Literal["text", "json", "csv", "markdown", "html"]
 
 
 def summary(
@@ -60,12 +60,13 @@ def summary(
             ranks=chosen,
             executor=executor,
         )
-    if output_format == "json" and (sort, top, depth, focus) != (None,) * 4:
-        status("JSON holds every row; --sort, --top, --depth and --focus shape the other formats.")
+    if output_format in ("json", "html") and (sort, top, depth, focus) != (None,) * 4:
+        status(f"{output_format} holds every row: --sort, --top, --depth and --focus do not apply.")
     formats = {
         "text": lambda: result.to_text(**screen(output)),
         "json": lambda: to_json(result.to_dict()),
         "csv": result.to_csv,
         "markdown": result.to_markdown,
+        "html": result.to_html,
     }
     emit(formats[output_format](), output)

@@ -28,5 +28,16 @@ class Summary:
     def to_csv(self) -> str:
         return summary_csv(self._results, self._selection)
 
+    def to_html(self) -> str:
+        """The whole report, as one page that works offline."""
+        from tracekit.render.html.report import summary_page  # Jinja is slow to load
+
+        return summary_page(self._results)
+
+    def _repr_html_(self) -> str:
+        from tracekit.render.html.document import to_html
+
+        return to_html(summary_document(self._results, self._selection))
+
     def __repr__(self) -> str:
         return self.to_text().rstrip("\n")

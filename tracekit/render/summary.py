@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tracekit.analysis.results import RankResult, Results
+from tracekit.analysis.results import RankResult, RankSummary, Results
 from tracekit.errors import TraceWarning
 from tracekit.render.compiled import compiled_lines
 from tracekit.render.document import Document, Section, Styled, line
@@ -39,9 +39,9 @@ def table_sections(result: RankResult, selection: Selection) -> list[Section]:
     if selection.by == "flops":
         return [flops_table(result, selection)]
     if selection.by != "module":
-        return [[*flat_table(result, selection), *_left_out(result)]]
+        return [[*flat_table(result, selection), *left_out(result)]]
     if result.summary.modules or selection.focus:
-        notes = [*compiled_lines(result.stepped), *_left_out(result)]
+        notes = [*compiled_lines(result.stepped), *left_out(result)]
         return [[*module_table(result, selection), *notes]]
     sort = selection.sort if selection.sort in ("total", "self", "calls", "name") else None
     tables = [
@@ -52,15 +52,18 @@ def table_sections(result: RankResult, selection: Selection) -> list[Section]:
     if result.summary.kernels:
         by_kernel = replace(selection, by="kernel", sort=sort, depth=None)
         tables.append(flat_table(result, by_kernel, _ROWS_WITHOUT_MODULES))
-    ours = "torch" in result.summary.conditions.versions
-    return [*tables, [*_left_out(result), line(_NO_MODULE_CALLED if ours else _HOW_TO_GET_MODULES)]]
+    return [*tables, [*left_out(result), line(why_no_modules(result.summary))]]
+
+
+def why_no_modules(summary: RankSummary) -> str:
+    return _NO_MODULE_CALLED if "torch" in summary.conditions.versions else _HOW_TO_GET_MODULES
 
 
 def warning_lines(warnings: list[TraceWarning]) -> Section:
     return [line(Styled("Warning:", "bold yellow"), f" {w.message}", hang=2) for w in warnings]
 
 
-def _left_out(result: RankResult) -> Section:
+def left_out(result: RankResult) -> Section:
     whole, stepped = result.summary, result.stepped
     unlaunched = (
         whole.unattributed["no_launch"].device_ns - stepped.unattributed["no_launch"].device_ns
