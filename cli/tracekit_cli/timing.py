@@ -54,6 +54,7 @@ def finish(results: Sequence["Result"], output_format: Format, run: Path | None)
     from tracekit.analysis.timings import Failure
     from tracekit.render import timing_data, timing_text
     from tracekit.render.document import to_markdown, to_text
+    from tracekit_cli.report import save_exports
 
     if output_format == "json":
         emit(timing_data.as_json(results))
@@ -67,8 +68,6 @@ def finish(results: Sequence["Result"], output_format: Format, run: Path | None)
     else:
         emit(to_text(timing_text.document(results), **screen()))
     if run:
-        from tracekit_cli.report import save_exports
-
         save_exports(run, None)
     if any(isinstance(result, Failure) for result in results):
         raise typer.Exit(1)

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from tests.support.programs import tracekit as command
 from tracekit import TracekitError, UsageError
 from tracekit.timing import host_memory
-from tracekit_cli.app import app
+from tracekit_cli.app import build_app
 
 MODELS = """
 import torch
@@ -66,7 +66,7 @@ def folder(tmp_path, monkeypatch):
 
 def run(*arguments):
     """In this process, which saves importing torch again."""
-    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+    return CliRunner().invoke(build_app(arguments[:1]), arguments, catch_exceptions=False)
 
 
 def data_of(*arguments):
