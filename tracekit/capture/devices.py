@@ -31,9 +31,8 @@ class Accelerator:
         reserved = getattr(self.api, "memory_reserved", lambda _: 0)
         return [index for index in every if reserved(index)] or [self.api.current_device()]
 
-    def names(self) -> list[str]:
-        name = getattr(self.api, "get_device_name", lambda index: f"{self.kind}:{index}")
-        return [name(index) for index in self.used()]
+    def name(self, index: int) -> str:
+        return str(getattr(self.api, "get_device_name", lambda _: self.kind)(index))
 
     def is_capturing(self) -> bool:
         """Whether a graph is being captured, which any synchronisation would ruin."""
@@ -47,6 +46,8 @@ class Accelerator:
 
     def mark(self) -> Any:
         """An event that completes when the work launched so far does. It does not block."""
+        if self.is_capturing():
+            return None
         used, current = self.used(), self.api.current_device()
         event = self.api.Event(enable_timing=True)
         event.record(self.api.current_stream(current if current in used else used[0]))

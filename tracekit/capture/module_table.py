@@ -54,13 +54,12 @@ def name_modules(seen: Sequence[SeenModule], alive: Iterable[nn.Module]) -> Modu
 
 
 def _is_temporary(root: nn.Module, first: SeenModule, owners: dict[int, nn.Module]) -> bool:
-    """Whether it looks made for one use, as in `nn.CrossEntropyLoss()(x, y)`."""
+    """Whether it was made for one use, as in `nn.CrossEntropyLoss()(x, y)`."""
+    if not (first.module is root and first.is_new and first.first_step == first.last_step):
+        return False
+    # Without steps, the real models are new as well.
     own = (module for module in _family(root) if owners.get(id(module)) is root)
-    return (
-        first.module is root
-        and first.first_step == first.last_step
-        and not any(list(module.parameters(recurse=False)) for module in own)
-    )
+    return first.first_step is not None or not any(list(m.parameters(recurse=False)) for m in own)
 
 
 class _Builder:

@@ -16,6 +16,7 @@ class _Sessions:
     def __init__(self) -> None:
         self.running = False
         self.make_way: Callable[[], None] | None = None  # of the recorder that has the session
+        self.retire: Callable[[], None] | None = None
         self.ours = False
 
     def enter(self, kind: str, subject: Any) -> None:
@@ -46,14 +47,18 @@ def watch() -> None:
 
 
 def is_running() -> bool:
-    """Whether the session is taken. Ask only while having no window."""
-    return _sessions.running or bool(_sessions.make_way) or torch_private.profiler_is_running()
+    """Whether the session is taken. Ask only while having no window of our own."""
+    return _sessions.running or torch_private.profiler_is_running()
 
 
 def clear_the_way() -> None:
     """Have the recorder of `tracekit record` yield to one that the program opens itself."""
-    if _sessions.make_way:
-        _sessions.make_way()
+    if _sessions.retire:
+        _sessions.retire()
+
+
+def on_own_recording(retire: Callable[[], None]) -> None:
+    _sessions.retire = retire
 
 
 def claim(make_way: Callable[[], None] | None) -> None:

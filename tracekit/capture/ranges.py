@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import threading
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import nn
 from torch.autograd.profiler import record_function
 
 from tracekit.capture import torch_private
+from tracekit.capture.live_objects import live_objects
 from tracekit.run_format import (
     BACKWARD_RANGE,
     LABELLED_RANGE,
@@ -34,13 +36,14 @@ class SeenModule:
     module: nn.Module  # held, so that its id is not used again
     name: str
     caller: SeenModule | None
-    first_step: int
-    last_step: int
+    first_step: int | None  # None in a recording that has no steps
+    last_step: int | None
+    is_new: bool = False  # it was made after the window was prepared
 
     @classmethod
     def unmarked(cls, module: nn.Module) -> SeenModule:
-        """One that has no range, but is to be named as a module in lasting use."""
-        return cls(module, "", None, 0, 1)
+        """One that has no range, but is to be named all the same."""
+        return cls(module, "", None, None, None)
 
 
 @dataclass(slots=True, eq=False)
@@ -65,11 +68,15 @@ class Ranges:
         self.labels: dict[str, str] = {}
         self.loaders: dict[int, LoaderMeta | None] = {}
         self.other_threads: set[str] = set()  # those that called a module, other than autograd's
-        self.step = 0
+        self.step: int | None = None
+        self._older: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._thread = _ThreadRanges()
         self._owner = 0
         self._backward_calls = 0
         self._numbering = threading.Lock()
+
+    def prepare(self) -> None:
+        self._older.update((id(module), module) for module in live_objects(nn.Module))
 
     def start(self) -> None:
         """Call on the thread that starts and stops the profiler."""
@@ -150,7 +157,9 @@ class Ranges:
             self._hold_calling_modules()
         with self._numbering:
             name = f"{MODULE_RANGE}{len(self.modules)}"
-            seen = SeenModule(module, name, caller, self.step, self.step)
+            seen = SeenModule(
+                module, name, caller, self.step, self.step, id(module) not in self._older
+            )
             return self.modules.setdefault(id(module), seen)
 
     def _hold_calling_modules(self) -> None:

@@ -44,7 +44,7 @@ class Recorder:
         self.number = first_step  # of the step that is running
         self.window: Window | None = None
         self.done = False
-        self.saved_steps = 0
+        self._saved_steps = 0
         self.postponed = False  # by the program's own profiler
         self._settings = settings
         self._schedule = schedule = settings.schedule
@@ -54,6 +54,7 @@ class Recorder:
         self._timer = StepTimer()
         self._cycles = 0
         self._auto_waited = 0
+        self._cut_by: str | None = None
         # The first step of this cycle's warmup; None until `wait="auto"` has decided.
         self._warmup_at: int | None = None
         if schedule and schedule.wait != "auto":
@@ -192,24 +193,28 @@ class Recorder:
         with signals_held():
             window = self._stop_window()
             self._timer.take()
-            keep = window is not None and (window.completed_steps > 0 or self._schedule is None)
-            if window and keep:
-                self.saved_steps += window.completed_steps
+            if window and self._schedule and not window.completed_steps:
+                window = None
+            if window:
+                self._saved_steps += window.completed_steps
                 self._describe(window)
-            if cause and (keep or self.saved):
-                self._warn_partial(cause, window)
-            if keep or (cause and self.saved):
-                self._writer.save(window if keep else None, self.meta)
+            if window or (cause and self.saved):
+                self._mark_if_partial(cause, cut_short=bool(window and cause))
+                self._writer.save(window, self.meta)
 
-    def _warn_partial(self, cause: str, window: Window | None) -> None:
-        schedule = self._schedule
-        if schedule is None:
-            self.warn("partial", f"The recording is partial: {cause}.")
-        elif schedule.repeat or (window and window.completed_steps):
-            wanted = counted(schedule.active * (schedule.repeat or self._cycles + 1), "step")
-            self.warn(
-                "partial", f"The recording is partial, {self.saved_steps} of {wanted}: {cause}."
-            )
+    def _mark_if_partial(self, cause: str | None, *, cut_short: bool) -> None:
+        """Each save says what it lacks, in case it turns out to be the last."""
+        self._cut_by = self._cut_by or (cause if cut_short else None)
+        self.meta.warnings = [each for each in self.meta.warnings if each.code != "partial"]
+        reason = self._cut_by or cause or "the later cycles were not saved"
+        if self._schedule is None:
+            if cause:
+                self.warn("partial", f"The recording is partial: {cause}.")
+            return
+        wanted = self._schedule.active * (self._schedule.repeat or len(self.meta.recordings) + 1)
+        if self._saved_steps < wanted and (self._schedule.repeat or self._cut_by):
+            share = f"{self._saved_steps} of {counted(wanted, 'step')}"
+            self.warn("partial", f"The recording is partial, {share}: {reason}.")
 
     def _describe(self, window: Window) -> None:
         rank_meta.describe_machine(self.meta)
@@ -221,7 +226,7 @@ class Recorder:
         for warning in window.warnings:
             self.warn(warning.code, warning.message)
         device = window.device
-        self.meta.devices = device.names() if device else []
+        self.meta.devices = list(map(device.name, device.used())) if device else []
         if (device and not device.activity) or devices.uses_mps():
             self.warn(
                 "device_not_recorded",

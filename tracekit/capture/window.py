@@ -29,9 +29,10 @@ class Window:
         self._step: OwnRange | None = None
         self._unfinished: str | None = None
 
-        activities = [torch.profiler.ProfilerActivity.CPU]
+        ranges.prepare()
+        activities = {torch.profiler.ProfilerActivity.CPU}
         if self.device and (activity := self.device.activity):
-            activities.append(activity)
+            activities.add(activity)
             devices.protect_cuda_graphs()
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else each start and stop prints a line
         self._profiler = torch.profiler.profile(

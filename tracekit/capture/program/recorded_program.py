@@ -63,6 +63,7 @@ class RecordedProgram:
         self._finish_request: str | None = None
 
         self._calls.watch()
+        other_profilers.on_own_recording(self._retire)
         if settings.compiled_modules:
             compiled_calls.install()
         self._functions.catch_first_calls(of_all=settings.schedule is None)
@@ -254,6 +255,12 @@ class RecordedProgram:
             )
             self._tell("nothing" if self._active_since else "idle", text)
         self._over = True
+
+    def _retire(self) -> None:
+        self._tell("nothing", "The program makes its own recording; run it with python instead.")
+        self._finish("the program opened a recording of its own")
+        self._endings.release_signals()
+        self._stand_down()
 
     def _is_helper(self) -> bool:
         """A worker of a loader or a pool, or a process that a rank started."""

@@ -1,0 +1,135 @@
+"""What the recorder asks of an accelerator, against a stand-in for `torch.cuda`.
+
+These show the order of our calls, not that a real device answers them: that is `pytest -m gpu`.
+"""
+
+import copy
+import json
+import os
+
+import pytest
+import torch
+
+import tracekit
+from tests.capture.scripts import Recorded
+from tests.support.programs import tracekit as command
+from tracekit.capture import devices, doctor, torch_private, trace_file
+
+
+class StandIn:
+    """Three devices, of which the program uses 0 and 2. Each step takes the device 7 ms."""
+
+    def __init__(self):
+        self.log = []
+        self.capturing = False
+        self.is_initialized = lambda: True
+        self.device_count = lambda: 3
+        self.current_device = lambda: 0
+        self.current_stream = lambda index: index
+        self.memory_reserved = lambda index: index != 1
+        self.get_device_name = "Device {}".format
+        self.is_current_stream_capturing = lambda: self.capturing
+        self.synchronize = lambda index: self.log.append(f"sync {index}")
+        self.Event = lambda enable_timing: Mark(self.log)
+
+
+class Mark:
+    def __init__(self, log):
+        self.synchronize = lambda: log.append("wait for mark")
+        self.query = lambda: True
+        self.elapsed_time = lambda later: 7.0
+
+    def record(self, stream):
+        self.device = stream
+
+
+@pytest.fixture
+def device(monkeypatch, tmp_path):
+    stand_in = StandIn()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(devices, "accelerator", lambda **_: devices.Accelerator("cuda", stand_in))
+    monkeypatch.setattr(devices.Accelerator, "activity", torch.profiler.ProfilerActivity.CPU)
+    return stand_in
+
+
+def record(device, **schedule):
+    run = tracekit.profile(
+        lambda: device.log.append("step"), schedule=tracekit.Schedule(**schedule)
+    )
+    return Recorded(run.path)
+
+
+def test_used_devices_are_synchronised_at_the_edges_and_never_inside(device):
+    run = record(device, wait=3, warmup=1, active=2)
+    edge = ["sync 0", "sync 2"]
+    assert device.log == [*["step"] * 3, "wait for mark", "step", *edge, "step", "step", *edge]
+    assert run.meta()["devices"] == ["Device 0", "Device 2"]
+    assert run.meta()["unrecorded_step_ns"] == [7_000_000] * 2
+
+
+def test_nothing_touches_the_device_while_a_graph_is_captured(device):
+    device.capturing = True
+    device.Event = None
+    record(device)
+    assert set(device.log) == {"step"}
+
+
+def test_a_full_buffer_and_a_missing_warmup_are_warned_of(device, monkeypatch):
+    monkeypatch.setattr(torch_private, "device_buffer_filled", lambda: True)
+    assert {"device_buffer_full", "no_warmup"} <= record(device, warmup=0).warnings.keys()
+
+
+@pytest.mark.parametrize(("cuda", "teardown"), [("11.8", "0"), ("12.4", "0"), ("12.10", None)])
+def test_cupti_is_kept_up_beside_graphs_on_old_cuda(device, monkeypatch, cuda, teardown):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    devices.protect_cuda_graphs()
+    assert os.environ.get("TEARDOWN_CUPTI") == teardown
+
+
+def test_an_unfinished_step_takes_only_its_own_kernels_with_it():
+    def event(name, cat, ts, correlation=None):
+        return {"ph": "X", "name": name, "cat": cat, "ts": ts, "args": {"correlation": correlation}}
+
+    kept = [
+        event("ProfilerStep#1", "user_annotation", 0),
+        event("launch", "cuda_runtime", 5, 1),
+        event("runs late", "kernel", 15, 1),
+    ]
+    dropped = [
+        event("ProfilerStep#2", "user_annotation", 10),
+        event("launch", "cuda_driver", 11, 2),
+        event("unfinished", "kernel", 20, 2),
+    ]
+    trace = json.dumps({"schemaVersion": 1, "traceEvents": dropped + kept}).encode()
+    trimmed = trace_file.drop_step(trace, "ProfilerStep#2")
+    assert json.loads(trimmed) == {"schemaVersion": 1, "traceEvents": kept}
+    damaged = trace_file.drop_step(trace.replace(b"runs late", b'a"b'), "ProfilerStep#2")
+    assert (b"ProfilerStep#1" in damaged, b"ProfilerStep#2" in damaged) == (True, False)
+
+
+def test_doctor_passes_here():
+    done = command("doctor")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"torch {torch.__version__}" in done.stdout
+    assert "backward operators land on their modules" in done.stdout
+
+
+def test_doctor_fails_a_device_whose_kernels_are_missing_or_misplaced():
+    def failures(summary):
+        return [check.what for check in doctor.judge("cuda:0", summary) if not check.passed]
+
+    no_kernels = doctor.record_sample("cpu")
+    assert "kernels arrive" in failures(no_kernels)
+
+    right = copy.deepcopy(no_kernels)
+    (rank,) = right["ranks"]
+    rank["device"]["kernel_count"] = 12
+    modules = {module["name"]: module for module in rank["modules"]}
+    for operator in rank["ops"]:
+        operator["device_ns"] = 5
+    for name in ("first", "tanh", "sigmoid"):
+        modules[name]["forward"]["device_ns"] = modules[name]["backward"]["device_ns"] = 5
+    assert failures(right) == []
+    modules["tanh"]["backward"]["device_ns"] = 10
+    assert failures(right) == ["backward kernels land on their modules"]
