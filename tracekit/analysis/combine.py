@@ -29,8 +29,11 @@ def combine(
     extracts = {rank: result.extract for rank, result in ranks.items()}
     waits = find_waits(job, {rank: each.outline.collectives for rank, each in extracts.items()})
     if len(ranks) == 1:
-        (only,) = ranks.values()
-        across_ranks, warnings, findings = None, list(dict.fromkeys(only.warnings)), only.findings
+        ((rank, only),) = ranks.items()
+        across_ranks, warnings = None, list(dict.fromkeys(only.warnings))
+        findings = [
+            msgspec.structs.replace(each, rank=rank, ranks=[rank]) for each in only.findings
+        ]
     else:
         across_ranks = _compare(job, ranks, waits)
         warnings = merge_warnings(ranks)

@@ -38,16 +38,26 @@ def open_executor(
 
 @contextlib.contextmanager
 def _dask(address: str) -> Iterator[Executor]:
-    with _connect(address) as client:
+    with _without_logging(), _connect(address) as client:
         _check_workers(client, address)
         # Dask would otherwise hand back what it still holds for a file that has since changed.
         yield client.get_executor(pure=False)
 
 
+@contextlib.contextmanager
+def _without_logging() -> Iterator[None]:
+    """Dask, Tornado and asyncio each log, with a traceback, what is then raised as an error."""
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
-        from distributed.comm import get_address_host_port
+        from distributed.comm.addressing import get_address_host_port
     except ImportError:
         raise TracekitError(f"--cluster needs Dask: pip install '{_DISTRIBUTION}[dask]'") from None
     try:
@@ -56,7 +66,6 @@ def _connect(address: str) -> Any:
         host, port = "", 0
     if not host or not 0 < port < 2**16:
         raise UsageError(f"--cluster is an address such as tcp://HOST:8786, not {address!r}.")
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs what it then raises
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, RuntimeError, TypeError):

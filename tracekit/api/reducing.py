@@ -84,7 +84,9 @@ def _chosen(sources: Sequence[RankSource], ranks: Collection[int] | None) -> Seq
     if not ranks or not all(isinstance(rank, int) and rank >= 0 for rank in ranks):
         raise UsageError(f"ranks is a list of rank numbers, such as [0, 7], not {ranks!r}.")
     known = {source: peek_rank(source) for source in sources}
-    wanted = {None, *ranks}
+    if None in known.values():  # the number that such a trace is given depends on all the others
+        return sources
+    wanted = set(ranks)
     if chosen := [source for source, rank in known.items() if rank in wanted]:
         return chosen
     raise no_such_ranks(ranks, (rank for rank in known.values() if rank is not None))

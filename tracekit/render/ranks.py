@@ -11,12 +11,14 @@ from tracekit.analysis.ranks.rows import AcrossRanks, RankRow
 from tracekit.analysis.results import Conditions, Results
 from tracekit.numbering import numbered
 from tracekit.render.document import Cell, Column, Line, Section, Styled, Table, line
+from tracekit.render.flops import flops_table
+from tracekit.render.memory import memory_sections
 from tracekit.render.module_table import more_rows
 from tracekit.render.overview import labelled, title
 from tracekit.render.ranks_collectives import collective_table
 from tracekit.render.ranks_spread import spread_tables, step_scale, step_table
 from tracekit.render.selection import Selection
-from tracekit.units import UNKNOWN, counted, duration
+from tracekit.units import UNKNOWN, counted, duration, size
 
 _BRIEF_RANKS = 8  # more are shown as their median and the few that stand out
 _STANDING_OUT = 4
@@ -46,6 +48,12 @@ def ranks_sections(results: Results, selection: Selection) -> list[Section]:
         tables = [rank_table(results, selection), [line(Styled(clocks, "dim"))]]
     elif selection.by == "step":
         tables = [step_table(results, across, selection)]
+    elif selection.by == "memory":
+        tables = _fullest_rank(results, selection)
+    elif selection.by == "flops":
+        slowest = max(across.ranks, key=lambda row: row.compute_ns / row.step_count)
+        table = flops_table(results.ranks[across.ranks.index(slowest)], selection)
+        tables = [[_one_rank(slowest.rank, "computes longest")], table]
     else:
         tables = spread_tables(results, across, selection)
         if selection == Selection():
@@ -79,7 +87,7 @@ def rank_table(results: Results, selection: Selection) -> Section:
         for name, field in _FIGURES.items()
         if name in ("step", "compute") or any(getattr(row, field) for row in rows)
     }
-    late = {finding.rank for finding in results.findings if finding.code == "straggler"}
+    late = {rank for each in results.findings if each.code == "straggler" for rank in each.ranks}
 
     def cells(label: Cell, members: Sequence[RankRow], note: Cell = "") -> list[Cell]:
         times = (_median(members, field) for field in figures.values())
@@ -102,6 +110,26 @@ def rank_table(results: Results, selection: Selection) -> Section:
             more_rows(hidden) if selection.by == "rank" else _more_ranks(hidden),
         ]
     return [caption, table]
+
+
+def _fullest_rank(results: Results, selection: Selection) -> list[Section]:
+    peaks = {
+        index: memory.peak_bytes
+        for index, result in enumerate(results.ranks)
+        if (memory := result.summary.memory)
+    }
+    fullest = results.ranks[max(peaks, key=peaks.__getitem__, default=0)]
+    sections = memory_sections(fullest, selection)
+    if not peaks:
+        return sections
+    why = (
+        f"has the highest peak; the median rank's is {size(statistics.median_low(peaks.values()))}"
+    )
+    return [[_one_rank(fullest.summary.rank, why)], *sections]
+
+
+def _one_rank(rank: int, why: str) -> Line:
+    return line(Styled(f"Rank {rank}", "bold"), f" {why}. --ranks N shows another.")
 
 
 def _more_ranks(count: int) -> Line:
@@ -131,7 +159,8 @@ def _opening(results: Results, across: AcrossRanks) -> Section:
         facts.append(steps)
     times = [row.elapsed_ns / row.step_count for row in across.ranks]
     median = Styled(duration(statistics.median_low(times)), "bold")
-    spread = f" on the median rank, from {duration(min(times))} to {duration(max(times))}"
+    least, most = duration(min(times)), duration(max(times))
+    spread = " on every rank" if least == most else f" on the median rank, from {least} to {most}"
     if any(row.steps for row in across.ranks):
         opening = [labelled("Step", median, spread)]
     else:

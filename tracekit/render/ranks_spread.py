@@ -20,6 +20,7 @@ from tracekit.units import UNKNOWN
 
 _SCREEN_ROWS = 20
 _BRIEF_ROWS = 6
+_SELF_TIMED = ("type", "op", "shape")
 _NOTABLE_SHARE = 0.03  # of the step, by which the worst rank is above the median
 
 
@@ -51,7 +52,7 @@ def spread_tables(results: Results, across: AcrossRanks, selection: Selection) -
         named = [_named_time(row, selection, scale.on_device) for row in picked]
         steps = result.stepped.step_count
         figures[result.summary.rank] = [n for n, _ in named], [time / steps for _, time in named]
-    own = selection.by in ("op", "type") and selection.sort != "total"
+    own = selection.by in _SELF_TIMED and selection.sort != "total"
     rows = [row for row in Spread(figures, absent=0).rows() if row.worst]
     return [_table(rows, selection, scale, screen_rows, ", self time" * own)]
 
@@ -83,14 +84,18 @@ def _named_time(row: Any, selection: Selection, on_device: bool) -> tuple[str, i
         figures = Figures.of([row], on_device)
         return row.type, figures.total if total else figures.own
     clock = "device_ns" if on_device else "cpu_ns"
-    return row.name, getattr(row, f"self_{clock}" if selection.by == "op" and not total else clock)
+    name = f"{row.name} {row.inputs}" if selection.by == "shape" else row.name
+    return name, getattr(
+        row, f"self_{clock}" if selection.by in _SELF_TIMED and not total else clock
+    )
 
 
 def _table(
     rows: list[SpreadRow], selection: Selection, scale: Scale, screen_rows: int, remark: str
 ) -> Section:
     if not rows:
-        return [line(f"No {selection.by} has any time here.")]
+        hint = "; record with --shapes" * (selection.by == "shape")
+        return [line(f"No {selection.by} has any time here{hint}.")]
 
     def excess(row: SpreadRow) -> int:
         above = row.worst - row.median

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from tracekit.analysis.findings.communication import SLOW_RANK
 from tracekit.analysis.ranks.rows import RankRow
 from tracekit.analysis.results import Finding, RankResult
 from tracekit.errors import TraceWarning
 from tracekit.numbering import numbered
+from tracekit.units import duration
 
 _QUANTITY = re.compile(r"[0-9][0-9,.]*(?: (?:[nµm]?s|[KMGT]i?B|B)\b)?")
 
@@ -41,13 +43,22 @@ def merge_findings(
         only_waits = has_straggler and 2 * (row.wait_ns or 0) > row.exposed_comm_ns
         seen: Counter[tuple[str, str | None]] = Counter()
         for finding in ranks[row.rank].findings:
-            if not (only_waits and finding.code == "exposed_communication"):
-                key = finding.code, finding.module
-                seen[key] += 1
-                alike[(*key, seen[key])][row.rank] = finding
+            if only_waits and finding.code == "exposed_communication":
+                continue
+            key = finding.code, finding.module
+            seen[key] += 1
+            alike[(*key, seen[key])][row.rank] = _with_wait(finding, row)
     merged = []
     for findings in alike.values():
         rank, worst = max(findings.items(), key=lambda entry: entry[1].cost_ns or 0)
-        who = numbered("Rank", findings) + (f", here rank {rank}" if len(findings) > 1 else "")
-        merged.append(replace(worst, message=f"{who}: {worst.message}", rank=rank))
+        merged.append(replace(worst, rank=rank, ranks=list(findings)))
     return merged
+
+
+def _with_wait(finding: Finding, row: RankRow) -> Finding:
+    if finding.code != "exposed_communication" or row.wait_ns is None:
+        return finding
+    wait = f" They wait {duration(row.wait_ns / row.step_count)} for the last rank to arrive."
+    return replace(
+        finding, message=finding.message + wait, advice=finding.advice.removesuffix(SLOW_RANK)
+    )

@@ -118,7 +118,8 @@ def _by_order(ours: Series, theirs: Series, by_step: bool) -> tuple[Ints, Ints]:
         here, there = (
             np.searchsorted(k, key, "right") - np.searchsorted(k, key) for k in (key, other)
         )
-        return np.equal(here, there)
+        same: Mask = here == there
+        return same
 
     (our_key, our_order), (their_key, their_order) = keys(ours), keys(theirs)
     return our_order[as_many(our_key, their_key)], their_order[as_many(their_key, our_key)]

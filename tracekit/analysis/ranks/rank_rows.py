@@ -1,6 +1,8 @@
 """One rank's row in the comparison of them all."""
 
-from tracekit.analysis.arrays import Intervals
+import numpy as np
+
+from tracekit.analysis.arrays import Intervals, sum_by
 from tracekit.analysis.ranks.extract import Extract
 from tracekit.analysis.ranks.rows import Clock, RankRow, RankStep
 from tracekit.analysis.ranks.waits import Waits
@@ -11,13 +13,9 @@ def rank_row(rank: int, extract: Extract, waits: Waits, clock: Clock) -> RankRow
     steps, arrival = extract.steps, extract.outline.collectives.start
     begin, end = steps.elapsed.start, steps.elapsed.end
 
-    def in_steps(start: Ints, until: Ints) -> list[int]:
-        """Collectives that run at once count once, and the time before recording not at all."""
-        times: list[int] = Intervals.union(start, until).overlap(begin, end).tolist()
-        return times
-
-    wait = in_steps(arrival, arrival + waits.wait_ns)
-    late = in_steps(arrival - waits.late_ns, arrival)
+    # Collectives that run at once count once.
+    wait = Intervals.union(arrival, arrival + waits.wait_ns).overlap(begin, end).tolist()
+    late = _lateness(steps.elapsed, arrival, waits.late_ns).tolist()
     known = bool(waits.matched.any())
     figures = zip(
         steps.number.tolist(),
@@ -43,3 +41,11 @@ def rank_row(rank: int, extract: Extract, waits: Waits, clock: Clock) -> RankRow
             if number != NONE
         ],
     )
+
+
+def _lateness(steps: Intervals, arrival: Ints, late_ns: Ints) -> Ints:
+    """By the step of the late collective, though the time may have gone in the step before."""
+    arrival, due = arrival[late_ns > 0], (arrival - late_ns)[late_ns > 0]
+    due[1:] = np.maximum(due[1:], arrival[:-1])
+    step = np.searchsorted(steps.start, arrival, side="right") - 1
+    return sum_by(step, steps.overlap(due, arrival), len(steps.start))

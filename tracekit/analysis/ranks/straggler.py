@@ -31,6 +31,13 @@ _PLACES = {
 }
 
 
+class _Usual(NamedTuple):
+    """The median rank's step."""
+
+    exposed_ns: int
+    own_ns: int
+
+
 class _Straggler(NamedTuple):
     cost_ns: int  # a step
     row: RankRow
@@ -40,21 +47,11 @@ class _Straggler(NamedTuple):
 
 def find_stragglers(ranks: Mapping[int, RankResult], rows: Sequence[RankRow]) -> list[Finding]:
     """Ranks that are late for one reason share a finding."""
-    exposed = defaultdict(list)
-    for row in rows:
-        for step in _steps(row):
-            exposed[step.number].append(step.exposed_comm_ns)
-    usual = {number: statistics.median_high(times) for number, times in exposed.items()}
-
+    usual = _usual_steps(rows)
     causes: Causes | None = None
     alike = defaultdict(list)
     for row in rows:
-        # Lateness costs nothing where the others compute meanwhile, and a rank that is late only
-        # because it waited in another group has as much exposed communication as they have.
-        costs = [
-            max(0, min(step.late_ns or 0, usual[step.number] - step.exposed_comm_ns))
-            for step in _steps(row)
-        ]
+        costs = _costs(_steps(row), usual)
         only_in = _late_steps(_steps(row), costs, ranks[row.rank].summary.on_device)
         if only_in is not None:
             causes = causes or Causes(ranks)
@@ -67,6 +64,33 @@ def find_stragglers(ranks: Mapping[int, RankResult], rows: Sequence[RankRow]) ->
 def _steps(row: RankRow) -> list[RankStep]:
     whole = RankStep(NONE, row.elapsed_ns, row.exposed_comm_ns, row.wait_ns, row.late_ns)
     return row.steps or [whole]
+
+
+def _usual_steps(rows: Sequence[RankRow]) -> dict[int, _Usual]:
+    alike = defaultdict(list)
+    for row in rows:
+        for step in _steps(row):
+            alike[step.number].append(step)
+    return {
+        number: _Usual(
+            statistics.median_high(step.exposed_comm_ns for step in steps),
+            statistics.median_low(step.elapsed_ns - step.exposed_comm_ns for step in steps),
+        )
+        for number, steps in alike.items()
+    }
+
+
+def _costs(steps: list[RankStep], usual: Mapping[int, _Usual]) -> list[int]:
+    """What a rank's lateness cost the others in each step."""
+    costs, carried = [], 0
+    for step in steps:
+        # It is free where they compute meanwhile. It is not this rank's fault where it was itself
+        # held up in another group, or only began to record later: then its own time is as usual.
+        stalled = usual[step.number].exposed_ns - step.exposed_comm_ns
+        extra = max(0, step.elapsed_ns - step.exposed_comm_ns - usual[step.number].own_ns)
+        costs.append(max(0, min(step.late_ns or 0, stalled, carried + extra)))
+        carried = extra  # time lost after a step's last collective shows in the next step
+    return costs
 
 
 def _late_steps(steps: list[RankStep], costs: list[int], on_device: bool) -> tuple[int, ...] | None:
@@ -121,6 +145,7 @@ def _finding(stragglers: list[_Straggler], ranks: Mapping[int, RankResult]) -> F
         cost_ns=cost,
         module=cause.module,
         rank=row.rank,
+        ranks=late,
     )
 
 
