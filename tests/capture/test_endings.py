@@ -188,15 +188,16 @@ def test_the_programs_own_profiler_gets_its_trace(tmp_path, starts_at, steps):
     optimizer = Descent(model.parameters())
     for step in range(30):
         if step == {starts_at}:
-            own = torch.profiler.profile()
+            own = torch.profiler.profile(with_stack=True)
             own.start()
         train_step(optimizer)
         if step == {starts_at} + 3:
             own.stop()
-            print("own:", sum(event.name == "aten::relu" for event in own.events()))
+            own.export_chrome_trace("own.json")
     """
     run = record_script(tmp_path, body, env=POISONED_MEMORY)
-    assert "own: 4" in run.stdout
+    own = (tmp_path / "own.json").read_text()
+    assert own.count('"aten::relu"') == own.count('"nn.Module: Net_0"') == 4
     assert (run.steps(), run.calls()["Net"]) == (steps, len(steps))
     assert ("profiler of its own" in run.warnings.get("partial", "")) == (starts_at == 9)
 

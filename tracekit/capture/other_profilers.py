@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from torch import nn
 from torch.autograd import profiler
 
 from tracekit.capture import torch_private
@@ -19,15 +20,17 @@ class _Sessions:
         self.retire: Callable[[], None] | None = None
         self.ours = False
 
-    def enter(self, kind: str, subject: Any) -> None:
-        if self.ours or not getattr(subject, "enabled", True):
-            return
-        if kind == "start" and self.make_way:
-            self.make_way()
-        self.running = kind == "start"
+    def enter(self, kind: str, subject: Any) -> contextlib.ExitStack:
+        if not self.ours and getattr(subject, "enabled", True):
+            if kind == "start" and self.make_way:
+                self.make_way()
+            self.running = kind == "start"
+        # As it starts, the tracer behind `with_stack` notes this method's code for good, and
+        # then reads `self` from each frame of it: with our wrapper's code, it would crash.
+        return patches.lift(nn.Module, "__call__")
 
-    def leave(self, call: Any, returned: bool) -> None:
-        """Never called, as `enter` returns nothing."""
+    def leave(self, call: contextlib.ExitStack, returned: bool) -> None:
+        call.close()
 
 
 _sessions = _Sessions()

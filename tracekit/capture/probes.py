@@ -6,6 +6,7 @@ are as they were.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -135,6 +136,14 @@ class Patches:
             wrapper = wrap(original, probe)
         self._undo[id(owner), name] = owner, original if name in vars(owner) else None, wrapper
         setattr(owner, name, wrapper)
+
+    def lift(self, owner: Any, name: str) -> contextlib.ExitStack:
+        """Show the original attribute until the result is closed."""
+        restore = contextlib.ExitStack()
+        if patch := self._undo.get((id(owner), name)):
+            restore.callback(setattr, owner, name, vars(owner)[name])
+            setattr(owner, name, patch[1])
+        return restore
 
     def release(self) -> None:
         """Graphs compiled through a wrapper would recompile without it: then it stays, idle."""

@@ -82,9 +82,10 @@ def autograd_entries() -> list[Target]:
 def profiler_entries() -> list[Target]:
     """Where any profiler of torch's passes before it takes over the one profiling session."""
     legacy = torch.autograd.profiler.profile
-    if _find("_prepare_trace", legacy):
-        return [(legacy, "_prepare_trace")]
-    return [(legacy, "__enter__"), (torch.profiler.profile, "prepare_trace")]
+    if _find("_prepare_trace", legacy) and _find("_start_trace", legacy):
+        return [(legacy, "_prepare_trace"), (legacy, "_start_trace")]
+    current = torch.profiler.profile
+    return [(legacy, "__enter__"), (current, "prepare_trace"), (current, "start_trace")]
 
 
 def profiler_is_running() -> bool:

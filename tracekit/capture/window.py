@@ -50,7 +50,8 @@ class Window:
             self.census.take()
         if self.device:
             self.device.synchronize()  # else earlier steps' kernels would appear, with no launch
-        self._profiler.start_trace()
+        with other_profilers.ignored():
+            self._profiler.start_trace()
         self.recording = True
         if self.census:
             self.census.watch()
@@ -69,8 +70,9 @@ class Window:
         self.completed_steps += 1
 
     def stop(self) -> None:
-        if not self.recording:
-            self._profiler.start_trace()  # a prepared profiler can be released in no other way
+        if not self.recording:  # a prepared profiler can be released in no other way
+            with other_profilers.ignored():
+                self._profiler.start_trace()
         self._stop_marking()
         self._unfinished = self._step.name if self._step else None
         self._close_step()

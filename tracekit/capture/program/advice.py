@@ -27,12 +27,12 @@ def spelling(source: Source, settings: Settings) -> str:
 
 def step_meaning(source: Source, spelt: str, every: int) -> str:
     kind, _, name = spelt.partition(":")
-    what = {
-        "optimizer": f"call of {source.name}.step",
-        "backward": "backward pass",
-        "dataloader": "DataLoader batch",
-    }.get(kind, f"call of {name}")
-    return f"A step ends with {'each ' + what if every == 1 else f'every {what} in {every}'}"
+    called = f"{source.name}.step" if kind == "optimizer" else name
+    one, several = {
+        "backward": ("backward pass", "backward passes"),
+        "dataloader": ("DataLoader batch", "DataLoader batches"),
+    }.get(kind, (f"call of {called}", f"calls of {called}"))
+    return f"A step ends with {f'each {one}' if every == 1 else f'every {every} {several}'}"
 
 
 def why_nothing(sources: Sources, settings: Settings, *, postponed: bool, threads: bool) -> str:
