@@ -1,0 +1,90 @@
+"""`tracekit diff`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from tracekit.errors import UsageError
+from tracekit.files import check_output
+from tracekit.render.diff_selection import DiffBy
+from tracekit_cli.output import Force, OutputFile, emit, screen, status
+from tracekit_cli.reading import Strict
+
+Format = Literal["text", "json", "csv", "markdown", "html"]
+
+_SEPARATOR = "vs"
+_FAILED = 3
+
+
+def diff(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="BEFORE AFTER",
+            help="Each is a run, a trace, a folder of per-rank traces, or a folder of runs. "
+            f"For several a side: BEFORE... {_SEPARATOR} AFTER...",
+            show_default=False,
+        ),
+    ],
+    fail_above: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PERCENT", help="Exit with 3 if the step is slower by more, and beyond noise."
+        ),
+    ] = None,
+    by: Annotated[DiffBy | None, typer.Option(help="Show only this table.")] = None,
+    top: Annotated[int | None, typer.Option(metavar="N", help="Show N rows; 0 shows all.")] = None,
+    clock: Annotated[
+        Literal["cpu", "device"] | None,
+        typer.Option(help="Whose time the rows hold; the device's, if both sides have any."),
+    ] = None,
+    ranks: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Compare only these ranks: 0,7 or 0-3.")
+    ] = None,
+    output_format: Annotated[Format, typer.Option("--format", help="How to write it.")] = "text",
+    output: OutputFile = None,
+    force: Force = False,
+    strict: Strict = False,
+) -> None:
+    """Show whether a change helped, and where, without being fooled by noise."""
+    from tracekit.api.diff import diff as compare
+    from tracekit.numbering import parse_numbers
+    from tracekit.render.data import to_json
+
+    before, after = _sides(sources)
+    if output:
+        check_output(output, force=force)
+    result = compare(
+        before,
+        after,
+        fail_above=fail_above,
+        by=by,
+        top=top,
+        clock=clock,
+        ranks=None if ranks is None else parse_numbers(ranks, "--ranks"),
+        strict=strict,
+    )
+    formats = {
+        "text": lambda: result.to_text(**screen(output)),
+        "json": lambda: to_json(result.to_dict()),
+        "csv": result.to_csv,
+        "markdown": result.to_markdown,
+        "html": result.to_html,
+    }
+    emit(formats[output_format](), output)
+    if output or (fail_above is not None and output_format != "text"):
+        status(result.message)
+    if result.failed:
+        raise typer.Exit(_FAILED)
+
+
+def _sides(sources: list[str]) -> tuple[list[str], list[str]]:
+    if sources.count(_SEPARATOR) == 1:
+        middle = sources.index(_SEPARATOR)
+        return sources[:middle], sources[middle + 1 :]
+    if len(sources) != 2:
+        raise UsageError(
+            f"diff takes two sources, not {len(sources)}; for several a side, put the word "
+            f"{_SEPARATOR} between the sides: tracekit diff old-1 old-2 {_SEPARATOR} new-1 new-2"
+        )
+    return sources[:1], sources[1:]

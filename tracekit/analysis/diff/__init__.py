@@ -1,0 +1,1 @@
+"""Compares two sides of one or more runs each."""

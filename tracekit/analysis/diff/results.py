@@ -1,0 +1,82 @@
+"""The figures of a comparison. The structs are its JSON, field for field."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tracekit.analysis.results import Conditions
+from tracekit.errors import TraceWarning
+
+Verdict = Literal["slower", "faster", "no_change", "unclear"]
+ClockName = Literal["cpu", "device"]
+Kept = Literal["one_step", "other_device", "repeated"]
+Doubt = Literal["one_step", "machine_shift", "stalls", "noise"]
+
+
+class Change(Struct, kw_only=True):
+    """Nanoseconds a step. `delta_ns` leaves out stalls, and a shift that is not kept."""
+
+    before_ns: int | None  # as measured; None for what is only on the other side
+    after_ns: int | None
+    delta_ns: int
+    low_ns: int | None  # the interval of `delta_ns`; None where noise cannot be judged
+    high_ns: int | None
+    significant: bool
+
+
+class NamedChange(Change):
+    name: str
+
+
+class ModuleChange(Change):
+    path: str
+
+
+class MachineShift(Struct):
+    clock: ClockName
+    factor: float  # above 1, what did not change runs slower after than before
+    rows: int  # that agree on it
+    kept: Kept | None  # why it counts as a change; None where it is left out
+
+
+class MemoryChange(Struct):
+    before_bytes: int
+    after_bytes: int
+    delta_bytes: int
+
+
+class SideSummary(Struct, kw_only=True):
+    runs: list[Conditions]
+    ranks: int
+    steps: int  # over all runs; 0 where the traces mark none
+    stalls_ns: int  # a step
+
+
+class Comparison(Struct, kw_only=True):
+    verdict: Verdict
+    doubt: Doubt | None  # why the verdict is `unclear`
+    fail_above: float | None
+    failed: bool
+    warnings: list[TraceWarning]
+    clock: ClockName  # of the rows
+    before: SideSummary
+    after: SideSummary
+    step: Change
+    shift_ns: int  # the part of the step's measured change that was put down to the machine
+    shifts: list[MachineShift]
+    memory: MemoryChange | None
+    phases: list[NamedChange]
+    modules: list[ModuleChange]
+    unattributed: list[NamedChange]
+    ops: list[NamedChange]
+    kernels: list[NamedChange]
+    added: list[str]  # modules, without the descendants of one that is listed
+    removed: list[str]
+
+    def relative(self, nanoseconds: float) -> float:
+        """As a fraction of the step before."""
+        return nanoseconds / (self.step.before_ns or 1)
+
+    def removed_shift(self, clock: str) -> float:
+        """What the times after were divided by."""
+        return next((s.factor for s in self.shifts if s.clock == clock and not s.kept), 1.0)

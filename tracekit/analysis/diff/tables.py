@@ -1,0 +1,88 @@
+"""The rows that two sides are compared in, on one clock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from operator import attrgetter
+
+import numpy as np
+
+from tracekit.analysis.diff.judging import Pair
+from tracekit.analysis.diff.matching import Matching
+from tracekit.analysis.diff.results import ClockName
+from tracekit.analysis.diff.series import Series, Sums
+from tracekit.analysis.diff.side import Samples, Side
+
+_FEWEST_VOTERS = 2
+
+
+@dataclass(frozen=True)
+class Table:
+    names: list[str]
+    samples: Pair
+    present: tuple[Collection[str], Collection[str]]
+
+    @staticmethod
+    def of(before: Samples, after: Samples) -> Table:
+        names = list(dict.fromkeys([*after.names, *before.names]))
+        present = set(before.names), set(after.names)
+        return Table(names, (before.columns(names), after.columns(names)), present)
+
+    @property
+    def shared(self) -> int:
+        """How many rows took time on both sides."""
+        return int((self.samples[0].any(axis=0) & self.samples[1].any(axis=0)).sum())
+
+
+class Tables:
+    def __init__(self, before: Side, after: Side, matching: Matching, clock: ClockName) -> None:
+        def table(name: str) -> Table:
+            sums: Callable[[Series], Sums] = attrgetter(name)
+            return Table.of(before.samples(sums), after.samples(sums))
+
+        def modules(side: Side, row_of: dict[str, str]) -> Samples:
+            samples = side.samples(attrgetter(f"{clock}.modules"))
+            return samples.renamed(row_of.__getitem__)
+
+        def everywhere(rows: Table) -> Table:
+            """A phase or a reason is never added or removed; it only takes no time."""
+            return Table(rows.names, rows.samples, (rows.names, rows.names))
+
+        self._elapsed = before.elapsed, after.elapsed
+        paths = list(matching.parents)
+        self.modules = Table(
+            paths,
+            (
+                modules(before, matching.before).columns(paths),
+                modules(after, matching.after).columns(paths),
+            ),
+            (set(matching.before.values()), set(matching.after.values())),
+        )
+        self.phases = everywhere(table(f"{clock}.phases"))
+        self.unattributed = everywhere(table(f"{clock}.unattributed"))
+        self.ops = table(f"{clock}.ops")
+        self.kernels = table("kernels")
+        self.owners = _beside(self.modules.samples, self.unattributed.samples)
+        self._by_module = self.modules.shared >= _FEWEST_VOTERS
+        by_kernel = clock == "device" and self.kernels.shared > self.ops.shared
+        self._by_name = (self.kernels if by_kernel else self.ops).samples
+
+    @property
+    def voters(self) -> Pair:
+        """The rows that tell how fast the machine was."""
+        return self.modules.samples if self._by_module else self._by_name
+
+    @property
+    def parts(self) -> Pair:
+        """Rows that add up to the step. The last is what the others leave: mostly waiting."""
+        rows = self.owners if self._by_module else self._by_name
+        before, after = (
+            elapsed - samples.sum(axis=1, keepdims=True)
+            for elapsed, samples in zip(self._elapsed, rows, strict=True)
+        )
+        return _beside(rows, (before, after))
+
+
+def _beside(left: Pair, right: Pair) -> Pair:
+    return np.hstack([left[0], right[0]]), np.hstack([left[1], right[1]])

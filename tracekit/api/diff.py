@@ -1,0 +1,127 @@
+"""What changed between two runs, or two sets of runs."""
+
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, get_args
+
+from tracekit import run_format
+from tracekit.analysis.diff.compare import compare
+from tracekit.analysis.diff.matching import match_modules
+from tracekit.analysis.diff.results import ClockName, Verdict
+from tracekit.analysis.diff.side import Side
+from tracekit.api.run import Run, Source, load
+from tracekit.errors import UsageError
+from tracekit.render import diff_words
+from tracekit.render.diff import diff_document
+from tracekit.render.diff_data import diff_csv, diff_dict
+from tracekit.render.diff_selection import DiffBy, DiffSelection
+from tracekit.render.document import WIDTH, to_markdown, to_text
+from tracekit.store.run_folder import is_run
+
+Runs = Run | Source | Iterable[Run | Source]
+
+
+class Diff:
+    """Whether a change helped, and where. Print it, or turn it into another format."""
+
+    def __init__(
+        self,
+        before: Side,
+        after: Side,
+        selection: DiffSelection,
+        clock: ClockName | None,
+        fail_above: float | None,
+    ) -> None:
+        self._sides, self._selection = (before, after), selection
+        self._matching = match_modules(before, after)
+        self._comparison = compare(before, after, self._matching, clock, fail_above)
+
+    @property
+    def verdict(self) -> Verdict:
+        """`slower`, `faster`, `no_change` or `unclear`."""
+        return self._comparison.verdict
+
+    @property
+    def failed(self) -> bool:
+        """Whether the step is slower by more than `fail_above` percent, and beyond noise."""
+        return self._comparison.failed
+
+    @property
+    def message(self) -> str:
+        """The verdict, and the outcome of `fail_above`, in one line."""
+        return diff_words.message(self._comparison)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every table and every row, as in `tracekit diff --format json`."""
+        return diff_dict(self._comparison)
+
+    def to_text(self, *, width: int = WIDTH, colour: bool = False) -> str:
+        return to_text(diff_document(self._comparison, self._selection), width=width, colour=colour)
+
+    def to_markdown(self) -> str:
+        return to_markdown(diff_document(self._comparison, self._selection))
+
+    def to_csv(self) -> str:
+        return diff_csv(self._comparison, self._selection)
+
+    def to_html(self) -> str:
+        """A page that needs no other file and no network."""
+        from tracekit.render.html.diff_page import diff_page
+
+        return diff_page(self._comparison, *self._sides, self._matching)
+
+    def _repr_html_(self) -> str:
+        from tracekit.render.html.document import to_html
+
+        return to_html(diff_document(self._comparison, self._selection))
+
+    def __repr__(self) -> str:
+        return self.to_text().rstrip("\n")
+
+
+def diff(
+    before: Runs,
+    after: Runs,
+    *,
+    fail_above: float | None = None,
+    by: DiffBy | None = None,
+    top: int | None = None,
+    clock: ClockName | None = None,
+    ranks: Iterable[int] | None = None,
+    strict: bool = False,
+) -> Diff:
+    """Compare two sides. Each is a run, a path, a list of these, or a folder of runs.
+
+    The other arguments are the flags of `tracekit diff`.
+    """
+    selection = DiffSelection(by, top)
+    if fail_above is not None and not (math.isfinite(fail_above) and fail_above >= 0):
+        raise UsageError(f"--fail-above is a percentage of 0 or more, such as 5, not {fail_above}.")
+    if clock is not None and clock not in get_args(ClockName):
+        raise UsageError(f"--clock is cpu or device, not {clock!r}.")
+    opened = [_open(before, "before", strict), _open(after, "after", strict)]
+    chosen = None if ranks is None else list(ranks)
+    old, new = (Side([run._results_of(chosen, None) for run in runs]) for runs in opened)
+    return Diff(old, new, selection, clock, fail_above)
+
+
+def _open(side: Runs, label: str, strict: bool) -> list[Run]:
+    """A run that is named twice counts once, or it would pass for a perfect repeat."""
+    runs: dict[object, Run] = {}
+    for each in side if isinstance(side, Iterable) and not isinstance(side, str) else [side]:
+        if isinstance(each, Run):
+            runs[each.path.resolve()] = each
+        elif isinstance(each, str | os.PathLike):
+            runs |= {path.resolve(): load(path, strict=strict) for path in _runs_at(Path(each))}
+        else:
+            raise UsageError(f"diff compares runs or paths; `{label}` has a {type(each).__name__}.")
+    if not runs:
+        raise UsageError(f"diff needs at least one run {label} the change.")
+    return list(runs.values())
+
+
+def _runs_at(path: Path) -> list[Path]:
+    inside = [] if is_run(path) else sorted(path.glob(f"*/{run_format.RUN_FILE}"))
+    return [file.parent for file in inside] or [path]

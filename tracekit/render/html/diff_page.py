@@ -1,0 +1,160 @@
+"""A comparison as one page: the report's, coloured by change."""
+
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from tracekit.analysis.diff.matching import Matching
+from tracekit.analysis.diff.results import Change, Comparison
+from tracekit.analysis.diff.side import Side
+from tracekit.render import diff_words as words
+from tracekit.render.diff import change_table, grounds
+from tracekit.render.diff_selection import DiffBy, DiffSelection
+from tracekit.render.html.conditions import condition_rows
+from tracekit.render.html.explorer import Nodes, Work
+from tracekit.render.html.figures import Tile, Timed, memory_chart, phase_times, stacks
+from tracekit.render.html.page import page
+from tracekit.render.memory import holders_table
+from tracekit.render.selection import Selection
+from tracekit.units import duration, size
+
+_WORK_FIELDS = ("calls_before", "calls_after", "before", "after", "delta")
+_NO_MODULES = "The runs have no module in common."
+_TABLE_ROWS = 10
+
+
+def diff_page(comparison: Comparison, before: Side, after: Side, matching: Matching) -> str:
+    sides = {"Before": before, "After": after}
+    nodes = _nodes(comparison, matching)
+    shift = comparison.removed_shift(comparison.clock)
+    first = {label: side.ranks[0] for label, side in sides.items()}
+    curves = {label.lower(): r.memory_curve for label, r in first.items() if r.memory_curve}
+    largest = [row.path for row in comparison.modules if row.significant][:1]
+    caption = "a step" if words.unit_of_time(comparison) == "step" else "in all"
+    data = {
+        "kind": "diff",
+        "caption": caption + "; changes leave out the machine's shift" * (shift != 1),
+        "judged": comparison.step.high_ns is not None,
+        "chosen": largest[0] if largest else None,
+        "nodes": nodes.rows,
+        "times": {comparison.clock: _times(comparison, nodes)},
+        "work": _work(comparison, (before, after), matching, nodes),
+        "charts": {"memory": memory_chart(curves, None)} if comparison.memory and curves else {},
+    }
+
+    def table(by: DiffBy) -> Any:
+        return change_table(comparison, by, DiffSelection(), _TABLE_ROWS)
+
+    return page(
+        "diff.html",
+        data,
+        title=" → ".join(_name(side) for side in sides.values()),
+        subtitle="",
+        tiles=_tiles(comparison),
+        verdict=comparison.verdict,
+        headline=words.headline(comparison),
+        explanation=words.explanation(comparison),
+        grounds=grounds(comparison),
+        warnings=comparison.warnings,
+        stacks=stacks({label: _bars(side, comparison.clock) for label, side in sides.items()}),
+        phases=table("phase"),
+        no_modules=None if matching.shared else _NO_MODULES,
+        tables=[section for section in (table("op"), table("kernel")) if section],
+        memory=[
+            (label, holders_table(rank, rank.stepped.memory, Selection()))
+            for label, rank in first.items()
+            if comparison.memory and rank.stepped.memory
+        ],
+        conditions=condition_rows(before.ranks, after.ranks),
+    )
+
+
+def _name(side: Side) -> str:
+    return (PurePath(side.source).name or side.source) + f" +{len(side.runs) - 1}" * (
+        len(side.runs) > 1
+    )
+
+
+def _tiles(comparison: Comparison) -> list[Tile]:
+    step, unit = comparison.step, words.unit_of_time(comparison)
+    change = words.signed_percent(comparison.relative(step.delta_ns))
+    tiles = [
+        Tile(label, duration(time), f"a step, of {side.steps:,}" if side.steps else "in all")
+        for label, time, side in (
+            ("Before", step.before_ns, comparison.before),
+            ("After", step.after_ns, comparison.after),
+        )
+    ]
+    tiles.append(Tile(f"Change of the {unit}", change, words.interval(comparison) or "not judged"))
+    if memory := comparison.memory:
+        tiles.append(
+            Tile("Peak memory", size(memory.after_bytes), f"was {size(memory.before_bytes)}")
+        )
+    return tiles
+
+
+def _bars(side: Side, clock: str) -> Timed:
+    """A bar for each step of a single trace, or else for each run."""
+    if len(side.ranks) == 1:
+        return phase_times(side.ranks[0].stepped, clock)
+    runs = np.array(
+        [
+            np.mean([phase_times(rank.stepped, clock).mean for rank in ranks], axis=0)
+            for ranks in side.ranks_by_run
+        ]
+    )
+    labels = [f"run {number}" for number in range(1, len(runs) + 1)]
+    steps = np.bincount(side.run, side.steps)
+    return Timed(labels, runs, np.average(runs, axis=0, weights=steps))
+
+
+def _nodes(comparison: Comparison, matching: Matching) -> Nodes:
+    nodes = Nodes(f"The whole {words.unit_of_time(comparison)}")
+    rows = {row.path: row for row in comparison.modules}
+    for path, parent in matching.parents.items():
+        row = rows[path]
+        status = "added" if row.before_ns is None else "removed" if row.after_ns is None else None
+        nodes.add_module(path, parent, matching.types[path], status=status)
+    nodes.add_reasons([row.name for row in comparison.unattributed])
+    return nodes
+
+
+def _times(comparison: Comparison, nodes: Nodes) -> dict[str, list[int]]:
+    fields: dict[str, Callable[[Change], int]] = {
+        "before": lambda row: row.before_ns or 0,
+        "after": lambda row: row.after_ns or 0,
+        "delta": lambda row: row.delta_ns,
+        "beyond": lambda row: row.delta_ns * (row.significant or row.high_ns is None),
+        "margin": lambda row: 0 if row.high_ns is None else row.high_ns - row.delta_ns,
+    }
+    return {
+        name: nodes.column(
+            {row.path: field(row) for row in comparison.modules},
+            {row.name: field(row) for row in comparison.unattributed},
+        )
+        for name, field in fields.items()
+    }
+
+
+def _work(
+    comparison: Comparison, sides: tuple[Side, Side], matching: Matching, nodes: Nodes
+) -> list[dict[str, Any]]:
+    """Means without intervals: a module's operators are not kept step by step."""
+    operators, kernels = Work("operator", _WORK_FIELDS), Work("kernel", _WORK_FIELDS)
+    for label, side, row_of in zip(
+        ("before", "after"), sides, (matching.before, matching.after), strict=True
+    ):
+        for rank, weight in side.weights():
+            located = nodes.locate(row_of.get(row.path) for row in rank.summary.modules)
+            stepped = bool(rank.summary.steps)
+            for work, cells, clock in (
+                (operators, rank.tallies.op_cells(steps_only=stepped), comparison.clock),
+                (kernels, rank.tallies.kernel_cells(steps_only=stepped), "device"),
+            ):
+                time = weight * (cells.device_ns if clock == "device" else cells.cpu_ns)
+                delta = -time if label == "before" else time / comparison.removed_shift(clock)
+                values = {f"calls_{label}": weight * cells.calls, label: time, "delta": delta}
+                work.add(cells, located, **values)
+    return [*operators.data(), *kernels.data()]

@@ -1,0 +1,128 @@
+"""The data behind the icicle chart, the module tree, and the operators and kernels of a module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracekit.analysis.arrays import distinct
+from tracekit.analysis.diff.noise import Floats
+from tracekit.analysis.tallies import Cells
+from tracekit.events import Ints
+from tracekit.render.escape import printable
+from tracekit.render.kernel_names import short_kernel_name
+from tracekit.render.module_table import REASON_WORDS
+from tracekit.units import counted
+
+# These keep a page of any trace to a few megabytes.
+_MOST_CELLS = 25_000
+_MOST_NAMES = 3_000
+_LONGEST_NAME = 400
+_LONGEST_SHORT_NAME = 120
+_PHASE_OF_REASON = {
+    "data_loading": "data",
+    "optimizer": "optimizer",
+    "autograd_engine": "backward",
+    "no_forward_op": "backward",
+    "gradient_sync": "backward",
+}
+
+
+class Nodes:
+    """The whole, its modules and its time without a module. A parent comes before its children."""
+
+    def __init__(self, whole: str) -> None:
+        self.rows: list[list[Any]] = [[-1, whole, None, "", {}]]
+        self.of_path: dict[str, int] = {}
+        self.of_reason: dict[str, int] = {}
+        self.no_module = 0
+
+    def add_module(self, path: str, parent: str | None, kind: str, **facts: Any) -> None:
+        name = path.removeprefix(f"{parent}.") if parent else path
+        self.of_path[path] = len(self.rows)
+        above = 0 if parent is None else self.of_path[parent]
+        full = None if name == path else printable(path)
+        known = {key: value for key, value in facts.items() if value is not None}
+        self.rows.append([above, printable(name), full, printable(kind), known])
+
+    def add_reasons(self, reasons: Sequence[str]) -> None:
+        if reasons:
+            self.no_module = len(self.rows)
+            self.rows.append([0, "(no module)", None, "", {}])
+        for reason in reasons:
+            self.of_reason[reason] = len(self.rows)
+            phase = _PHASE_OF_REASON.get(reason, "other")
+            self.rows.append(
+                [self.no_module, f"({REASON_WORDS[reason]})", None, "", {"phase": phase}]
+            )
+
+    def column(self, modules: Mapping[str, float], reasons: Mapping[str, float]) -> list[int]:
+        """A value for each node, from values by path and by reason."""
+        values = [0] * len(self.rows)
+        for nodes, given in ((self.of_path, modules), (self.of_reason, reasons)):
+            for key, node in nodes.items():
+                values[node] = round(given.get(key, 0))
+        return values
+
+    def locate(self, paths: Iterable[str | None]) -> Ints:
+        """The node of each module of a rank, and last of the work with none."""
+        found = [self.of_path.get(path or "", self.no_module) for path in paths]
+        return np.array([*found, self.no_module])
+
+
+class Work:
+    """Adds up operators or kernels by name and node, over any number of ranks and runs."""
+
+    def __init__(self, noun: str, fields: Sequence[str]) -> None:
+        self._noun, self._fields = noun, fields
+        self._names: dict[str, int] = {}
+        self._keys: list[Ints] = []
+        self._values: list[Floats] = []
+
+    def add(self, cells: Cells, nodes: Ints, **values: Floats) -> None:
+        ids = [self._names.setdefault(name, len(self._names)) for name in cells.names]
+        self._keys.append((np.array(ids, dtype=np.int64)[cells.name] << 32) + nodes[cells.module])
+        zeros = np.zeros(len(cells.name))
+        self._values.append(np.stack([values.get(field, zeros) for field in self._fields], axis=1))
+
+    def data(self) -> list[dict[str, Any]]:
+        """One table, or none if nothing ran."""
+        every = np.concatenate(self._keys)
+        keys = distinct(every)
+        if not len(keys):
+            return []
+        sums = np.zeros((len(keys), len(self._fields)))
+        np.add.at(sums, np.searchsorted(keys, every), np.concatenate(self._values))
+        kept = np.argsort(-np.abs(sums).sum(axis=1), kind="stable")[:_MOST_CELLS]
+        used = list(dict.fromkeys((keys[kept] >> 32).tolist()))[:_MOST_NAMES]
+        position = np.full(len(self._names), -1)
+        position[used] = np.arange(len(used))
+        kept = kept[position[keys[kept] >> 32] >= 0]
+
+        names = list(self._names)
+        shorten = short_kernel_name if self._noun == "kernel" else str
+        short = [_cut(shorten(names[index]), _LONGEST_SHORT_NAME) for index in used]
+        whole = [_cut(names[index], _LONGEST_NAME) for index in used]
+        left_out = len(keys) - len(kept)
+        note = (
+            f"Over all modules, the {counted(left_out, 'smallest row')} are left out of this page."
+        )
+        table = {
+            "noun": self._noun,
+            "names": short,
+            "whole_names": [b if a != b else None for a, b in zip(short, whole, strict=True)],
+            "name": position[keys[kept] >> 32],
+            "node": keys[kept] & 0xFFFFFFFF,
+            "fields": {
+                field: column.round(3) if "calls" in field else column.round().astype(np.int64)
+                for field, column in zip(self._fields, sums[kept].T.copy(), strict=True)
+            },
+            "note": note * bool(left_out),
+        }
+        return [table]
+
+
+def _cut(name: str, longest: int) -> str:
+    return printable(name if len(name) <= longest else name[: longest - 1] + "…")

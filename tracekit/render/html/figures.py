@@ -1,0 +1,124 @@
+"""The page's figures: headline tiles, bars of each step's phases, and line charts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracekit.analysis.diff.noise import Floats
+from tracekit.analysis.memory.results import Curve
+from tracekit.analysis.phases import Phase
+from tracekit.analysis.results import RankSummary
+
+MOST_BARS = 12
+
+_PIECES = [*(phase.name.lower() for phase in Phase), "idle"]
+_MOST_POINTS = 4_000
+
+
+@dataclass(frozen=True)
+class Tile:
+    label: str
+    value: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Piece:
+    name: str
+    time: float
+    width: float  # of the longest bar; in `Stack.mean`, of the sum
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    time: float
+    pieces: list[Piece]
+
+
+@dataclass(frozen=True)
+class Stack:
+    title: str
+    bars: list[Bar]
+    mean: list[Piece]
+
+
+@dataclass(frozen=True)
+class Timed:
+    """Bars before they are scaled: for each, the time in each phase and then idle."""
+
+    labels: list[str]
+    times: Floats
+    mean: Floats
+
+
+def step_groups(count: int, most: int = MOST_BARS) -> list[slice]:
+    """Consecutive steps, in at most `most` groups."""
+    size = -(-count // most)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def step_label(numbers: Sequence[int]) -> str:
+    return f"step {numbers[0]}" if len(numbers) == 1 else f"steps {numbers[0]}–{numbers[-1]}"
+
+
+def phase_times(summary: RankSummary, clock: str) -> Timed:
+    rows = [(s.phases, s.idle_ns) for s in summary.steps]
+    times = np.array(
+        [
+            [*(getattr(time, f"{clock}_ns") for time in phases.values()), idle or 0]
+            for phases, idle in rows or [(summary.phases, summary.device.idle_ns)]
+        ],
+        dtype=np.float64,
+    )
+    times[:, -1] *= clock == "device"
+    groups, numbers = step_groups(len(times)), [step.number for step in summary.steps]
+    labels = [step_label(numbers[group]) for group in groups] if numbers else ["trace"]
+    return Timed(labels, np.array([times[group].mean(axis=0) for group in groups]), times.mean(0))
+
+
+def stacks(timed: Mapping[str, Timed]) -> list[Stack]:
+    """All on one scale, so that they can be compared by eye."""
+    longest = max(float(each.times.sum(axis=1).max()) for each in timed.values())
+
+    def pieces(times: Floats, whole: float) -> list[Piece]:
+        named = zip(_PIECES, times.tolist(), strict=True)
+        return [Piece(name, time, time / whole) for name, time in named if time]
+
+    return [
+        Stack(
+            title,
+            [
+                Bar(label, float(times.sum()), pieces(times, longest))
+                for label, times in zip(each.labels, each.times, strict=True)
+            ],
+            pieces(each.mean, float(each.mean.sum())),
+        )
+        for title, each in timed.items()
+    ]
+
+
+def step_chart(summary: RankSummary) -> dict[str, Any]:
+    """The bars average many steps, so this keeps the slowest of each stretch."""
+    groups = step_groups(len(summary.steps), _MOST_POINTS)
+    steps = [max(summary.steps[group], key=lambda step: step.elapsed_ns) for group in groups]
+    by_number = sorted({step.number: step.elapsed_ns for step in steps}.items())
+    numbers, times = zip(*by_number, strict=True)
+    return {
+        "description": "The time of each step",
+        "x": "step",
+        "y": "duration",
+        "lines": [{"label": "step time", "x": numbers, "y": times}],
+    }
+
+
+def memory_chart(curves: Mapping[str, Curve], peak: tuple[int, int] | None) -> dict[str, Any]:
+    return {
+        "description": "Memory in use over time",
+        "x": "duration",
+        "y": "size",
+        "lines": [{"label": k, "x": c.time_ns, "y": c.bytes} for k, c in curves.items()],
+        "peak": peak,
+    }

@@ -1,0 +1,156 @@
+// The tree of modules, and what a report and a diff each make of a node.
+// The data gives each node's own figures; `all` adds those of its descendants.
+
+const nodes = data.nodes.map(([parent, name, path, type, facts]) => (
+  { parent, name, path: path ?? name, type, ...facts, children: [] }
+));
+for (const node of nodes) {
+  node.parent = nodes[node.parent];
+  node.parent?.children.push(node);
+}
+const root = nodes[0];
+const state = { clock: null, scale: null, zoomed: root, chosen: root, query: "" };
+
+function setClock(clock) {
+  const fields = Object.entries(data.times[clock]);
+  nodes.forEach((node, index) => {
+    node.own = Object.fromEntries(fields.map(([field, values]) => [field, values[index]]));
+    node.own.total = view.width(node.own);
+    node.all = { ...node.own };
+  });
+  for (const node of nodes.slice(1).reverse()) {
+    for (const field in node.all) node.parent.all[field] += node.all[field];
+  }
+  state.clock = clock;
+  state.scale = timeScale(root.all.total);
+}
+
+const lineage = (node) => (node ? [...lineage(node.parent), node] : []);
+const share = (time) => time / (root.all.total || 1);
+const time = (value) => state.scale.time(value);
+const matches = (node) => `${node.path}\n${node.type}`.toLowerCase().includes(state.query);
+const timeColumn = (title, value) => ({ title, value, show: (row) => time(value(row)) });
+
+function meter(pieces) {
+  const piece = ([name, part]) => element("i", { class: `fill ${name}`, style: `width:${100 * part}%` });
+  const bar = element("span", { class: "meter", "aria-hidden": true }, ...pieces.map(piece));
+  return element("span", {}, percent(pieces.reduce((sum, [, part]) => sum + part, 0)), bar);
+}
+
+const PARTS = ["forward", "recompute", "backward"];
+
+const reportView = {
+  sortedBy: "total",
+  flatSortedBy: "self",
+  bands: [...PARTS, "other"],
+  width: (times) => times.forward + times.recompute + times.backward + times.other,
+  interest: (node) => node.all.total,
+  paint: (node, band) => ({ classes: node.phase ?? band, note: duration(node.all[band]) }),
+
+  describe({ all, own }) {
+    const parts = PARTS.filter((part) => all[part]).map((part) => `${part} ${duration(all[part])}`);
+    const whole = `${duration(all.total)} (${percent(share(all.total))})`;
+    return [whole, ...parts, ...(parts.length ? [`self ${duration(own.total)}`] : [])];
+  },
+
+  columns() {
+    const parts = PARTS.filter((part) => root.all[part]);
+    const count = (title, format) => ({
+      title,
+      value: (node) => node[title] ?? -1,
+      show: (node) => (node[title] == null ? "" : format(node[title])),
+    });
+    const pieces = (node) => this.bands.map((band) => [node.phase ?? band, share(node.all[band])]);
+    return [
+      ...(nodes.some((node) => node.parameters) ? [count("parameters", quantity)] : []),
+      count("calls", calls),
+      ...(parts.length > 1 ? parts : []).map((part) => timeColumn(part, (node) => node.all[part])),
+      timeColumn("total", (node) => node.all.total),
+      timeColumn("self", (node) => node.own.total),
+      { title: "share", value: (node) => node.all.total, show: (node) => meter(pieces(node)) },
+    ];
+  },
+
+  workSortedBy: (clock) => (clock === "cpu" ? "self CPU" : "device"),
+  workColumns(fields, clock) {
+    const titles = { cpu: "self CPU", device: "device" };
+    const part = (row) => (row[clock] ?? 0) / (state.chosenTotal || 1);
+    return [
+      { title: "calls", value: (row) => row.calls, show: (row) => calls(row.calls) },
+      ...fields.filter((f) => titles[f]).map((f) => timeColumn(titles[f], (row) => row[f])),
+      ...(fields.includes(clock)
+        ? [{ title: "share", value: part, show: (row) => meter([["forward", part(row)]]) }]
+        : []),
+    ];
+  },
+};
+
+// `beyond` is the part of `delta` that is beyond noise or, if noise cannot be judged, all of it.
+const diffView = {
+  sortedBy: "change",
+  flatSortedBy: "self change",
+  bands: ["total"],
+  width: (times) => Math.max(times.before, times.after),
+  interest: (node) => Math.abs(node.all.beyond) * 1e3 + Math.abs(node.all.delta),
+  arrow: (change) => (change > 0 ? "▲" : "▼"),
+
+  paint({ all }) {
+    if (!all.beyond) return { classes: "other", note: "" };
+    const heat = 35 + 65 * Math.min(1, (2 * Math.abs(all.beyond)) / all.total);
+    const note = signed(duration, all.delta);
+    return { classes: all.beyond > 0 ? "hot" : "cold", heat, mark: this.arrow(all.beyond), note };
+  },
+
+  describe({ all, own, status }) {
+    const margin = own.margin ? ` ± ${duration(own.margin)}` : "";
+    return [
+      ...(status ? [status] : []),
+      `${duration(all.before)} → ${duration(all.after)}`,
+      `change ${signed(duration, all.delta)}`,
+      `self ${signed(duration, own.delta)}${margin}`,
+    ];
+  },
+
+  changeColumn: (title, change, beyond) => ({
+    title,
+    value: (row) => Math.abs(change(row)),
+    show(row) {
+      const tone = beyond(row) > 0 ? "slower" : beyond(row) < 0 ? "faster" : "muted";
+      return element("span", { class: tone }, signed(time, change(row)));
+    },
+  }),
+
+  verdict({ all, own, status }) {
+    const change = own.beyond || all.beyond;
+    if (!change) return element("span", { class: "muted" }, status ?? (data.judged ? "noise" : ""));
+    const tone = change > 0 ? "slower" : "faster";
+    const words = status ?? (own.beyond ? tone : `${tone} inside`);
+    return element("span", { class: tone }, `${this.arrow(change)} ${words}`);
+  },
+
+  columns() {
+    const margin = { ...timeColumn("±", (node) => node.own.margin) };
+    const verdict = (node) => this.verdict(node);
+    return [
+      timeColumn("before", (node) => node.all.before),
+      timeColumn("after", (node) => node.all.after),
+      this.changeColumn("change", (node) => node.all.delta, (node) => node.all.beyond),
+      this.changeColumn("self change", (node) => node.own.delta, (node) => node.own.beyond),
+      ...(data.judged ? [margin] : []),
+      { title: "verdict", text: "verdict-cell", value: (node) => verdict(node).textContent, show: verdict },
+    ];
+  },
+
+  workSortedBy: () => "change",
+  workColumns() {
+    const counts = (row) => [...new Set([row.calls_before, row.calls_after].map(calls))].join(" → ");
+    return [
+      { title: "calls", value: (row) => row.calls_after, show: counts },
+      timeColumn("before", (row) => row.before),
+      timeColumn("after", (row) => row.after),
+      { title: "change", value: (row) => Math.abs(row.delta), show: (row) => signed(time, row.delta) },
+    ];
+  },
+};
+
+const view = data.kind === "diff" ? diffView : reportView;
