@@ -25,7 +25,8 @@ def read(on_progress=lambda workers: None, **options):
         seen.update(workers)
         on_progress(workers)
     options = ReadOptions(keep_arguments=True, progress=progress, **options)
-    events = read_stream(Trickle(pathlib.Path(sys.argv[1]).read_bytes(), [2000]), "it.json", options)
+    data = pathlib.Path(sys.argv[1]).read_bytes()
+    events = read_stream(Trickle(data, [2000]), "it.json", options)
     return contents(events), arguments(events)
 
 alone = read(parallel=False)
