@@ -143,7 +143,7 @@ def _storages(tensor: Tensor) -> Iterator[torch.UntypedStorage]:
     try:
         storage = tensor.untyped_storage()
         is_real = storage.device.type != "meta" and storage.nbytes() and storage.data_ptr()
-    except (RuntimeError, NotImplementedError):  # sparse, or a wrapper with no memory of its own
+    except (RuntimeError, TypeError, ValueError):  # sparse, or a subclass that hides its memory
         return
     if is_real:
         yield storage

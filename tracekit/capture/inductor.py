@@ -28,6 +28,7 @@ from tracekit.run_format import KERNEL_MARK, CompiledCallMeta
 
 _BACKWARD_STACK = "fwd_nn_module_stack"
 
+_FREE = ("getitem", "reshape", "_unsafe_view", "full", "scalar_tensor", "iota")
 _MARK_LINE = "with torch._C._profiler._RecordFunctionFast({name!r}): pass"
 
 
@@ -189,7 +190,7 @@ def _keys(scheduled: Any) -> set[str]:
         if member.node is not None
         for origin in _origins(member.node, scheduled.is_extern())
     }
-    # A view costs nothing, and would drag in the module that made the kernel's input.
+    # A view or a constant costs nothing, and would drag in the module that first made it.
     working = [each for each in origins if not _is_free(each)] or origins
     known = (n for n in working if _BACKWARD_STACK in n.meta or not n.meta.get("is_gradient_acc"))
     return set(map(_innermost_key, known))
@@ -201,8 +202,8 @@ def _origins(operation: Any, is_extern: bool) -> Any:
 
 
 def _is_free(node: Any) -> bool:
-    name = getattr(node.target, "__name__", "")
-    return node.op != "call_function" or getattr(node.target, "is_view", name == "getitem")
+    name = getattr(node.target, "__name__", "").partition(".")[0]
+    return node.op != "call_function" or name in _FREE or getattr(node.target, "is_view", False)
 
 
 def _only_unpacks(scheduled: Any) -> bool:

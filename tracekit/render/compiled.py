@@ -23,7 +23,9 @@ def compiled_lines(summary: RankSummary) -> list[Line]:
     for row in summary.fused[:_MOST_KERNELS]:
         time = row.device_ns if scale.on_device else row.cpu_ns
         if scale.fraction(time) >= _SMALLEST_SHARE:
-            names = [path.removeprefix(f"{row.module}.") for path in row.modules]
+            inner = [path for path in row.modules if path != row.module]
+            names = [path.removeprefix(f"{row.module}.") for path in inner]
+            names[:0] = ["its own operators"] * (row.module in row.modules)
             more = f" and {len(names) - _MOST_MODULES} more" * (len(names) > _MOST_MODULES)
             cost = f"{duration(time / scale.steps)} ({percent(scale.fraction(time))})"
             where = f"the self time of {row.module}" if row.module else "the time in no module"

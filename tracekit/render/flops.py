@@ -18,6 +18,7 @@ from tracekit.units import UNKNOWN, percent, quantity
 
 _SCREEN_ROWS = 18
 _UNCOUNTED_NAMED = 3
+_LONGEST_OP = 26
 _PARTS = ("forward", "recompute", "backward")
 HOW_TO_GET_SHAPES = (
     "This trace has no shapes. To get them, record with --shapes, or pass record_shapes=True to "
@@ -43,14 +44,15 @@ class FlopsRow(Struct):
 
 
 def flops_headline(summary: RankSummary, flops: Flops) -> list[Cell]:
-    """`2.31 TFLOP a step, 98.1 TFLOP/s, 9.9% of peak; counted in 71% of device time`."""
+    """`2.31 TFLOP a step, 98.1 TFLOP/s, 9.9% of peak; the count covers 71% of device time`."""
     text = " a step" * bool(summary.steps)
     if flops.per_second is not None:
         text += f", {quantity(flops.per_second, 'FLOP/s')}"
     if flops.peak_share is not None:
         text += f", {percent(flops.peak_share)} of peak"
     text += f"; the count covers {percent(flops.covered_share)} of {_clock(summary)} time"
-    return [Styled(quantity(flops.total / summary.step_count, "FLOP"), "bold"), text]
+    total = Styled(quantity(flops.total / summary.step_count, "FLOP"), "bold")
+    return ["at least " * flops.is_partial, total, text]
 
 
 def flops_table(result: RankResult, selection: Selection) -> Section:
@@ -112,8 +114,16 @@ def shape_table(rows: list[ShapeRow], scale: Scale, summary: RankSummary) -> Tab
         working = row.device_ns if summary.on_device else row.cpu_ns
         rate = row.flops * 1e9 / working if row.flops and working else None
         times = [scale.calls(row.calls), scale.time(total), scale.time(own)]
-        cells.append([row.name, row.inputs, *times, quantity(rate), percent(scale.fraction(own))])
+        cells.append(
+            [_short(row.name), row.inputs, *times, quantity(rate), percent(scale.fraction(own))]
+        )
     return Table([*columns, Column("self"), Column("FLOP/s"), SHARE_COLUMNS[0]], cells)
+
+
+def _short(name: str) -> str:
+    """Leaves room for the shapes. The end of a name tells most, as in `_backward`."""
+    name = name.removeprefix("aten::")
+    return name if len(name) <= _LONGEST_OP else "…" + name[1 - _LONGEST_OP :]
 
 
 def _parameters(modules: list[ModuleRow]) -> str:

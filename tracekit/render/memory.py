@@ -65,7 +65,9 @@ def memory_sections(result: RankResult, selection: Selection) -> list[Section]:
     sections = [holders_table(result, memory, selection)]
     if any(module.allocated_bytes for module in memory.modules):
         sections.append(_allocations_table(result, memory, selection))
-    others = [line("Also ", *memory_headline(each), ".", hang=2) for each in memory.other_devices]
+    others = [
+        line("Another device: ", *memory_headline(each), hang=2) for each in memory.other_devices
+    ]
     return [*sections, others]
 
 

@@ -1,5 +1,6 @@
 """The FLOPs of each operator call, with nothing counted twice."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,15 @@ import numpy as np
 from tracekit.analysis.arrays import Intervals, follow, groups, sum_by, take
 from tracekit.analysis.attribution import Attribution
 from tracekit.analysis.flops.formulas import count_flops, has_formula
+from tracekit.analysis.nesting import with_descendants
 from tracekit.events import NONE, Ints, Mask
 
 _COMPILING = "(dynamo_timed)"  # how the compiler's own ranges end
+# Operators whose name says that they do the arithmetic that is counted elsewhere.
+_LOOKS_HEAVY = re.compile(
+    r"triton_tem_|\w+::(?:\w*_)?(?:conv(?:olution|\dd)?|attention|attn|[a-z]*gemm|matmul|linear"
+    r"|(?:add|b|badd)?b?mm|moe|rnn|lstm|gru)(?:_|\Z)"
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,7 @@ class CountedCalls:
     dtype: Ints  # index into `dtypes`
     dtypes: list[str]
     covers: Mask  # over all operators: these, and those inside them
+    missed: Ints  # operators that look heavy, with no count in or around them
 
 
 def count_calls(attribution: Attribution) -> CountedCalls:
@@ -40,9 +48,20 @@ def count_calls(attribution: Attribution) -> CountedCalls:
             dtype[members] = dtypes.setdefault(count.dtype, len(dtypes))
 
     is_counted = sum_by(ops[flops >= 0], 1, len(rows)) > 0
-    covers = is_counted[follow(np.where(is_counted, NONE, parent))]
+    covers = _in_or_at(is_counted, parent)
     kept = (flops >= 0) & ~np.append(covers, False)[parent[ops]]
-    return CountedCalls(ops[kept], flops[kept], dtype[kept], list(dtypes), covers)
+
+    is_missed = events.named(_LOOKS_HEAVY.match)[rows] & ~covers
+    is_missed &= with_descendants(parent, is_counted.astype(np.int32)) == 0
+    missed = np.flatnonzero(is_missed)
+    if len(missed):
+        missed = missed[~np.append(_in_or_at(is_missed, parent), False)[parent[missed]]]
+        missed = missed[~_while_compiling(attribution, rows[missed])]
+    return CountedCalls(ops[kept], flops[kept], dtype[kept], list(dtypes), covers, missed)
+
+
+def _in_or_at(marked: Mask, parent: Ints) -> Mask:
+    return marked[follow(np.where(marked, NONE, parent))]
 
 
 def _while_compiling(attribution: Attribution, rows: Ints) -> Mask:

@@ -20,6 +20,8 @@ from tracekit.events import NONE, Mask
 
 # A rate would be too high if more than this ran elsewhere: on the CPU, or not at all in a capture.
 _MOST_UNTIMED_SHARE = 0.01
+# And too low if heavy operators with no count took more than this of the counted ones' time.
+_MOST_MISSED_SHARE = 0.1
 # No device is this slow, so such a number was meant in another unit.
 _LOWEST_PEAK = 1e6
 
@@ -76,17 +78,20 @@ def _add(ledger: Ledger, calls: CountedCalls, summary: RankSummary, kept_ops: Ma
     if not len(op):
         return
     on_device, tree, place = summary.on_device, ledger.attribution.tree, ledger.op_places
-    time = (ledger.ops.device_ns if on_device else ledger.ops.cpu_ns)[op]
+    op_ns = ledger.ops.device_ns if on_device else ledger.ops.cpu_ns
+    time, missed = op_ns[op], calls.missed[kept_ops[calls.missed]]
     untimed = flops * (time == 0) * on_device
 
     module, part = place.module[op], np.minimum(place.part[op], Part.BACKWARD)
     by_part = [flops * (part == each) for each in (Part.FORWARD, Part.RECOMPUTE, Part.BACKWARD)]
-    own = np.stack([sum_by(module, each, len(tree)) for each in (1, *by_part, time, untimed)], -1)
+    columns = [sum_by(module, each, len(tree)) for each in (1, *by_part, time, untimed)]
+    own = np.stack([*columns, sum_by(place.module[missed], op_ns[missed], len(tree))], axis=-1)
     modules = []
     for row, sums in zip(summary.modules, with_descendants(tree.parent, own).tolist(), strict=True):
-        count, forward, recompute, backward, covered_ns, elsewhere = sums
+        count, forward, recompute, backward, covered_ns, elsewhere, missed_ns = sums
         if count:
             row.flops = forward + recompute + backward
+            rate = _rate(row.flops, elsewhere, module_time(row, on_device))
             modules.append(
                 ModuleFlops(
                     path=row.path,
@@ -94,16 +99,18 @@ def _add(ledger: Ledger, calls: CountedCalls, summary: RankSummary, kept_ops: Ma
                     recompute=recompute,
                     backward=backward,
                     covered_ns=covered_ns,
-                    per_second=_rate(row.flops, elsewhere, module_time(row, on_device)),
+                    per_second=None if missed_ns > _MOST_MISSED_SHARE * covered_ns else rate,
                 )
             )
 
     total = int(flops.sum())
     whole_ns = summary.device.total_ns if on_device else summary.host_ns
     by_dtype = sum_by(calls.dtype[kept], flops, len(calls.dtypes))
+    is_partial = bool(op_ns[missed].sum() > _MOST_MISSED_SHARE * time.sum())
     summary.flops = Flops(
         total=total,
-        per_second=_rate(total, int(untimed.sum()), summary.elapsed_ns),
+        is_partial=is_partial,
+        per_second=None if is_partial else _rate(total, int(untimed.sum()), summary.elapsed_ns),
         covered_share=min(int(time.sum()) / whole_ns, 1.0) if whole_ns else None,
         dtype=dtype_name(calls.dtypes[by_dtype.argmax()]),
         modules=modules,
