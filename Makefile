@@ -43,6 +43,7 @@ $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet torch==$(TORCH)
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q tracekit cli
 	touch $@
 
 $(VENV)/.installed-test: $(VENV)/.installed

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from tracekit.analysis.flops.totals import check_peak, with_peak
 from tracekit.analysis.results import Results
-from tracekit.api.costs import Costs, read_costs
 from tracekit.api.reducing import results_of
 from tracekit.api.summary import Summary
 from tracekit.export.choice import Choice, Format, Numbers
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from tracekit.api.costs import Costs
     from tracekit.api.exporting import Export
 
 Source = str | os.PathLike[str]
@@ -96,6 +96,8 @@ class Run:
 
     def costs(self, *, rank: int | None = None) -> Costs:
         """The cost of each operator of a step, on one rank: by default the first."""
+        from tracekit.api.costs import read_costs
+
         return read_costs(self._sources, self._options, rank)
 
     @property

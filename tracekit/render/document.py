@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rich.cells import cell_len, set_cell_size
-from rich.style import Style
 
 from tracekit.render.escape import markdown_text, printable
 
@@ -90,7 +89,11 @@ def _safe(cell: Cell) -> Styled:
 
 
 def _paint(cell: Styled, colour: bool) -> str:
-    return Style.parse(cell.style).render(cell.text) if colour and cell.style else cell.text
+    if not (colour and cell.style):
+        return cell.text
+    from rich.style import Style  # slow to load, and only a terminal needs it
+
+    return Style.parse(cell.style).render(cell.text)
 
 
 def _wrap(paragraph: Line, width: int) -> list[list[Styled]]:
