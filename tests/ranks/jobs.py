@@ -41,7 +41,7 @@ def collective(traces, *, group="0", name="allreduce", jitter=0, random=random):
 def train(
     size=4, steps=4, *, loader=None, layer=None, after=None, hosts=None, jitter=0, tensor_groups=()
 ):
-    """Extra time: `loader` and `after(rank, step)` on the host, `layer(..., index)` on the device."""
+    """`loader`, `after` and, on the device, `layer` give a rank's extra time in a step."""
     chance = random.Random(0)
     traces = [Trace(**header(rank, size, hosts and hosts[rank])) for rank in range(size)]
     for step in range(1, steps + 1):

@@ -30,7 +30,7 @@ def collective_table(
     matched = any(row.matched_calls for row in shown)
     titles = [
         "size",
-        "ranks",
+        "group",
         "calls",
         "time",
         *["waiting", "transfer"] * matched,

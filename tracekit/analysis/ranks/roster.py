@@ -91,7 +91,7 @@ def _one_job(outlines: Sequence[Outline]) -> tuple[list[int], list[TraceWarning]
     kept = max(jobs, key=size)
     ours = outlines[kept[0]]
     others = listed(
-        f"{outlines[index].source} ({_difference(outlines[index], ours)})"
+        f"{outlines[index].source} ({_which(outlines[index])}{_difference(outlines[index], ours)})"
         for job in jobs
         if job is not kept
         for index in job
@@ -131,6 +131,10 @@ def _recorded_together(outlines: Sequence[Outline], indexes: list[int]) -> list[
         reach = max(reach, outline.last_ns)
         hosts.add(outline.host)
     return jobs
+
+
+def _which(outline: Outline) -> str:
+    return f"rank {outline.rank}, " if outline.in_run_folder else ""
 
 
 def _difference(other: Outline, ours: Outline) -> str:
