@@ -134,9 +134,11 @@ def test_a_garbled_last_event_does_not_lose_the_header_after_it():
     assert_repaired(found, "1 garbled entry")
 
 
-@pytest.mark.parametrize("is_before", [True, False])
-def test_a_garbled_header_value_costs_no_event(is_before):
-    parts = [b'"a": {"b": ]]', b'"traceEvents": ' + json.dumps(ops(2)).encode()]
+@pytest.mark.parametrize(
+    ("garbled", "is_before"), [(b'{"b": ]]', True), (b'{"b": ]]', False), (b'"open', True)]
+)
+def test_a_garbled_header_value_costs_no_event(garbled, is_before):
+    parts = [b'"a": ' + garbled, b'"traceEvents": ' + json.dumps(ops(2)).encode()]
     found = read(b"{%b}" % b", ".join(parts if is_before else parts[::-1]))
     assert len(found) == 2
     assert_repaired(found, "1 garbled entry")

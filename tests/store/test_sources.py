@@ -77,7 +77,7 @@ def test_cycles_are_joined_with_their_ids_kept_apart(tmp_path):
         flow = span(ph="s", cat="fwdbwd", id=1, tid=tid)
         allocation = span("[memory]", ph="i", tid=tid, args={"Bytes": tid})
         kernel = span("k", cat="kernel", args={"correlation": 1})
-        return trace(launch, flow, allocation, kernel, span(), baseTimeNanoseconds=base)
+        return trace(launch, flow, allocation, kernel, span(), baseTimeNanoseconds=base, z=0)
 
     cycles = [cycle("a", 500, 7), cycle("b", 1_000_500, 8)[:-1]]
     write_run(tmp_path, cycles, warnings=[WarningMeta("partial", "It ended early.")])
@@ -95,6 +95,14 @@ def test_cycles_are_joined_with_their_ids_kept_apart(tmp_path):
         (1_010_000, (1, 8)),
     ]
     assert codes(found) == ["partial", "truncated"]
+
+
+@pytest.mark.parametrize("cut", [0, 1])
+def test_a_cycle_that_lost_its_base_time_stays_beside_the_others(tmp_path, cut):
+    cycles = [trace(span(ts=ts), baseTimeNanoseconds=10**18) for ts in (1, 2)]
+    cycles[cut] = cycles[cut][:-5]
+    found = read_one(write_run(tmp_path, cycles))
+    assert (found.base_time_ns, found.start.tolist()) == (10**18, [1000, 2000])
 
 
 def test_ids_that_go_on_across_cycles_are_left_alone(tmp_path):

@@ -138,9 +138,8 @@ def _zip(blocks: Blocks) -> Blocks:
     import zlib
 
     # A zip's index is at its end, and a pipe cannot seek.
-    with tempfile.SpooledTemporaryFile(16 * BLOCK_SIZE) as copy:
-        copy.writelines(blocks)
-        file: IO[bytes] = copy._file
+    with tempfile.TemporaryFile() as file:
+        file.writelines(blocks)
         try:
             archive = zipfile.ZipFile(file)
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):

@@ -34,9 +34,11 @@ def join_cycles(cycles: list[Events]) -> Events:
                 if hasattr(table, column):
                     setattr(table, column, mapping[getattr(table, column)])
         setattr(joined, listed, list(numbers))
+    # A cut may have taken a cycle's base time with it; one process rarely changes that.
+    base = joined.base_time_ns = next(filter(None, (cycle.base_time_ns for cycle in cycles)), 0)
     for cycle in cycles[1:]:
         for times in (cycle.start, cycle.flows.time, cycle.memory.time):
-            times += cycle.base_time_ns - joined.base_time_ns
+            times += (cycle.base_time_ns or base) - base
         joined.track_names |= cycle.track_names
         joined.warnings += cycle.warnings
     _keep_apart([cycle.flows for cycle in cycles], "id")

@@ -29,7 +29,7 @@ _PLAIN_MEMBERS = re.compile(
     rb'(?:"[\w ]+": ?(?:"[\w :.#-]*"|%b),[ \t\r\n]*(?="[\w ]+":)){1,1000}' % tokens.LITERAL
 )
 
-_QUOTES = re.compile(rb'"|' + BETWEEN_EVENTS)
+_QUOTE_OR_BARRIER = re.compile(rb'"traceEvents"\s*:\s*\[|"|' + BETWEEN_EVENTS)
 _WORD_ENDS = re.compile(rb"[,\n()\[\]{}]")
 # Each also matches a start of itself that the end of the text cuts short.
 _NEXT_KEY = re.compile(rb'"(?:[^"\\\n]|\\.)*(?:\\?\Z|"\s*(?::|\Z))|\Z')
@@ -173,9 +173,9 @@ class Mender:
         """The first quote that could end it, or a later one that pairs its quotes and brackets."""
         text, first = self._text, None
         brackets, counted_to = 0, self.position + 1
-        for quotes, found in enumerate(_QUOTES.finditer(text, counted_to)):
+        for quotes, found in enumerate(_QUOTE_OR_BARRIER.finditer(text, counted_to)):
             self._step()
-            if found["event"]:
+            if found[0] != b'"':
                 break
             brackets += tokens.open_brackets(text[counted_to : found.start()])
             counted_to = end = found.end()

@@ -45,10 +45,6 @@ def by_first_bytes(head: bytes) -> Unreadable:
     return Unreadable(f"is text, not a JSON trace; {_EXPORT}")
 
 
-def is_execution_trace(keys: Collection[str]) -> bool:
-    return "nodes" in keys and "schema" in keys
-
-
 def by_keys(keys: Collection[str]) -> Unreadable:
     """For an object without `traceEvents`."""
     if "nodes" in keys:

@@ -91,8 +91,8 @@ class Scanner:
             commas = 1
             try:
                 key = self._key()
-                if not has_events and refusals.is_execution_trace([*self.header, key]):
-                    raise refusals.by_keys([key])
+                if not has_events and key == "nodes" and "schema" in self.header:
+                    raise refusals.by_keys([key])  # an execution trace, which may be huge
                 cursor.skip(_SPACE)
                 if key == _EVENTS_KEY and cursor.ahead(1) == b"[":
                     has_events = True
@@ -221,6 +221,8 @@ class Scanner:
             value = None
         if not cursor.is_final and mender.position + LOOKAHEAD > len(cursor.text):
             raise Incomplete
+        if value and not is_event and mender.position == len(cursor.text):
+            raise Incomplete  # a number that is cut short still looks like one
         if value is None or cursor.text.find(_HOLE, cursor.position, mender.position) >= 0:
             raise Garbled
         self._accept(mender)
