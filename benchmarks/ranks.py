@@ -67,9 +67,8 @@ def time_combining(file: Path) -> None:
     clocks = [row.clock for row in results.across_ranks.ranks] if results.across_ranks else []
     if [clock.offset_ns for clock in clocks] != [-r * SKEW_NS for r in range(COMBINED_RANKS)]:
         raise SystemExit("The ranks' collectives were not matched, so the time means nothing.")
-    print(
-        f"one rank's result is {len(pickled) / 1e3:,.0f} kB; the text has {text.count(chr(10))} lines"
-    )
+    lines = len(text.splitlines())
+    print(f"one rank's result is {len(pickled) / 1e3:,.0f} kB, and the text has {lines} lines")
     report(f"seconds to unpickle, combine and show {COMBINED_RANKS:,} results", seconds, at_most=10)
 
 

@@ -85,7 +85,7 @@ def rank_table(results: Results, selection: Selection) -> Section:
     figures = {
         name: field
         for name, field in _FIGURES.items()
-        if name in ("step", "compute") or any(getattr(row, field) for row in rows)
+        if any(getattr(row, field) is not None for row in rows)
     }
     late = {rank for each in results.findings if each.code == "straggler" for rank in each.ranks}
 

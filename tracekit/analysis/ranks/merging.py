@@ -11,7 +11,7 @@ from tracekit.analysis.ranks.rows import RankRow
 from tracekit.analysis.results import Finding, RankResult
 from tracekit.errors import TraceWarning
 from tracekit.numbering import numbered
-from tracekit.units import duration
+from tracekit.units import percent
 
 _QUANTITY = re.compile(r"[0-9][0-9,.]*(?: (?:[nµm]?s|[KMGT]i?B|B)\b)?")
 
@@ -58,7 +58,8 @@ def merge_findings(
 def _with_wait(finding: Finding, row: RankRow) -> Finding:
     if finding.code != "exposed_communication" or row.wait_ns is None:
         return finding
-    wait = f" They wait {duration(row.wait_ns / row.step_count)} for the last rank to arrive."
+    share = percent(row.wait_ns / max(row.comm_ns, 1))
+    wait = f" Waiting for the last rank to arrive is {share} of their time."
     return replace(
         finding, message=finding.message + wait, advice=finding.advice.removesuffix(SLOW_RANK)
     )

@@ -80,49 +80,54 @@ def median(values: Ints) -> int:
 def pair(ours: Series, theirs: Series) -> Pairs | None:
     """None if the two do not seem to be the same collectives."""
     by_step = bool(np.isin(ours.step[ours.step >= 0], theirs.step).any())
-    least = _LEAST_SHARE * min(len(ours), len(theirs))
-    in_order = Pairs(
-        *(s[i] for s, i in zip((ours, theirs), _by_order(ours, theirs, by_step), strict=True))
-    )
-    shift = in_order.shift()
-    found = in_order[in_order.possible(shift)]
-    if len(found) < max(least, _BORNE_OUT * len(in_order)) or abs(shift) > LARGEST_SKEW_NS:
-        found = found[np.zeros(0, dtype=int)]
-    elif len(found) < min(len(ours), len(theirs)):
+    shorter = min(len(ours), len(theirs))
+    ordered = _by_order(ours, theirs, by_step)
+    if ordered and by_step and len(ordered) >= _BORNE_OUT * shorter:
+        return ordered
+
+    # With no steps to go by, pairs that are all off by one also overlap, at a shift of one period.
+    near = _by_time(ours, theirs, _by_nearest_end(ours, theirs, 0, by_step).shift(), by_step)
+    if len(near) < max(_LEAST_SHARE * shorter, 2):
+        return ordered
+    if not ordered:
+        return near
+    as_many = len(near) >= _BORNE_OUT * len(ordered.end_gaps())
+    return near if as_many and 2 * near.scatter() < ordered.scatter() else ordered
+
+
+def _by_order(ours: Series, theirs: Series, by_step: bool) -> Pairs | None:
+    """Order gives the shift, and at that shift time pairs whatever order could not."""
+    proposed = _same_places(ours, theirs, by_step)
+    shift, shorter = proposed.shift(), min(len(ours), len(theirs))
+    found = proposed[proposed.possible(shift)]
+    if len(found) < shorter:
         left = ours[~np.isin(ours.position, found.ours.position)]
         right = theirs[~np.isin(theirs.position, found.theirs.position)]
         found = _together(ours, theirs, found, _by_time(left, right, shift, by_step))
-    elif by_step:
-        return found
-
-    # In a regular job, pairs that are all off by one also overlap, at a shift of one period.
-    rough = _by_nearest_end(ours, theirs, 0, by_step).shift()
-    near = _by_time(ours, theirs, rough, by_step)
-    if len(near) < max(least, 2):
-        return found if len(found) else None
-    is_closer = (
-        len(near) >= _BORNE_OUT * len(found.end_gaps()) and 2 * near.scatter() < found.scatter()
-    )
-    return near if is_closer or not len(found) else found
+    enough = max(_LEAST_SHARE * shorter, _BORNE_OUT * len(proposed))
+    return found if len(found) >= enough and abs(shift) <= LARGEST_SKEW_NS else None
 
 
-def _by_order(ours: Series, theirs: Series, by_step: bool) -> tuple[Ints, Ints]:
-    """The nth with the nth, for each kind and step of which both have as many."""
+def _same_places(ours: Series, theirs: Series, by_step: bool) -> Pairs:
+    """For each kind and step, the nth with the nth; where their numbers differ, only the first."""
 
     def keys(series: Series) -> tuple[Ints, Ints]:
         key = (series.kind << _STEP_BITS) + (series.step % (1 << _STEP_BITS)) * by_step
         order = np.argsort(key, kind="stable")
         return key[order], order
 
-    def as_many(key: Ints, other: Ints) -> Mask:
-        here, there = (
-            np.searchsorted(k, key, "right") - np.searchsorted(k, key) for k in (key, other)
-        )
-        same: Mask = here == there
-        return same
+    def has_partner(key: Ints, other: Ints) -> Mask:
+        first = np.searchsorted(key, key)
+        here = np.searchsorted(key, key, "right") - first
+        there = np.searchsorted(other, key, "right") - np.searchsorted(other, key)
+        found: Mask = (here == there) | ((there > 0) & (first == np.arange(len(key))))
+        return found
 
     (our_key, our_order), (their_key, their_order) = keys(ours), keys(theirs)
-    return our_order[as_many(our_key, their_key)], their_order[as_many(their_key, our_key)]
+    return Pairs(
+        ours[our_order[has_partner(our_key, their_key)]],
+        theirs[their_order[has_partner(their_key, our_key)]],
+    )
 
 
 def _by_time(ours: Series, theirs: Series, shift: int, by_step: bool) -> Pairs:
