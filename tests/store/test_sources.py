@@ -71,6 +71,14 @@ def test_numbered_ranges_get_their_names(tmp_path):
     assert codes(found) == ["unknown_range"]
 
 
+@pytest.mark.parametrize(
+    ("paths", "name"), [(["Net"], "nn.Module.__call__: Net_0"), ([], "nn.Module: Net_0")]
+)
+def test_torchs_own_module_frames_do_not_double_the_recorders_ranges(tmp_path, paths, name):
+    frame = span("nn.Module: Net_0", cat="python_function")
+    assert names(read_one(write_run(tmp_path, [trace(frame)], module_ranges=paths))) == [name]
+
+
 def test_cycles_are_joined_with_their_ids_kept_apart(tmp_path):
     def cycle(name, base, tid):
         launch = span(name, tid=tid, args={"correlation": 1, "Input Dims": [tid]})

@@ -19,6 +19,7 @@ from tracekit.store.table import compact
 T = TypeVar("T")
 
 _ANNOTATION = "user_annotation"
+_FRAME_PREFIX = "nn.Module.__call__: "
 
 
 class _Version(msgspec.Struct):
@@ -112,6 +113,10 @@ def _name_ranges(events: Events, meta: RankMeta) -> None:
     events.kind[on_host] = Kind.ANNOTATION
     events.category[on_host] = len(events.categories)
     events.categories = compact([*events.categories, _ANNOTATION], [events.category])
+    if meta.module_ranges:
+        # With stacks, torch marks the same calls again, under names that are not paths.
+        frames = (name for name in events.names if name.startswith(MODULE_PREFIX))
+        meanings |= {name: _FRAME_PREFIX + name.removeprefix(MODULE_PREFIX) for name in frames}
     events.names = compact([meanings.get(name, name) for name in events.names], [events.name])
 
     prefixes = (run_format.MODULE_RANGE, run_format.LABELLED_RANGE)
