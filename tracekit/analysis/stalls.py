@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 
-from tracekit.analysis.arrays import take
 from tracekit.analysis.ledger import Ledger
 from tracekit.events import Ints, Kind, Mask
 
@@ -37,7 +36,7 @@ def _holding_up_work(ledger: Ledger, named: Mask) -> Ints:
     feeds_device = np.bincount(events.track[launches], minlength=len(events.tracks)) > 0
     rows = np.flatnonzero(named & events.of_kind(Kind.RUNTIME))
     track = events.track[rows]
-    rows = rows[take(feeds_device, track) | (track == ledger.attribution.main_track)]
+    rows = rows[feeds_device[track] | (track == ledger.attribution.main_track)]
     if len(steps):
         rows = rows[steps.at(events.start[rows]) >= 0]
     return rows[np.argsort(events.end(rows), kind="stable")]

@@ -9,17 +9,15 @@ from tracekit.analysis.findings.sites import NOWHERE, costliest, site_of
 from tracekit.analysis.findings.window import Window
 from tracekit.analysis.phases import Phase
 from tracekit.analysis.results import Finding
-from tracekit.events import Kind
-from tracekit.units import duration
+from tracekit.events import Collective, Kind
+from tracekit.units import duration, quantity
 
 # The last bucket of gradients has nothing left to hide behind, so a few percent always show.
 _SHARE = 0.10
 
-_SLOW_RANK = " A collective also waits for the slowest rank, so summarise all ranks together."
-_GRADIENTS = (
-    "Do more work for each reduction: a larger batch, or accumulation under no_sync(). For "
-    "float32 gradients, DDP's bf16_compress_hook halves the traffic."
-)
+SLOW_RANK = " Part of it may be waiting for a slower rank: summarise all ranks together."
+_GRADIENTS = "Reduce less often: use a larger batch, or accumulate under no_sync()."
+_COMPRESS = " bf16_compress_hook halves float32 traffic."
 _SHARDS = (
     "Prefetch the next layer's parameters, shard within a node only (HSDP), or use a larger batch."
 )
@@ -39,33 +37,36 @@ def exposed_communication(window: Window) -> Iterator[Finding]:
     exposed = events.duration[rows] - computing.overlap(events.start[rows], events.end(rows))
     worst = chosen[costliest(events.name[rows], exposed)[0]]
 
-    kind, advice = _explain(window, worst)
+    row = work.row[worst]
+    details = events.collectives[events.collective[row]] if events.collective[row] >= 0 else None
+    kind, advice = _explain(window, worst, details)
+    if details and details.in_elements and details.dtype:
+        values = f"{quantity(details.in_elements)} {details.dtype} values"
+        kind += f" ({values} in {duration(int(events.duration[row]))})"
     in_module = work.place.module[worst] >= 0
     site = site_of(ledger, work.launch[worst]) if in_module else NOWHERE
     message = (
         f"Collectives run {window.amount(cost)} with no computation beside them, of "
         f"{duration(device.comm_ns / window.step_count)} in all; the costliest is {kind}{site}."
     )
-    yield window.finding("exposed_communication", cost, message, advice + _SLOW_RANK, site)
+    yield window.finding("exposed_communication", cost, message, advice + SLOW_RANK, site)
 
 
-def _explain(window: Window, worst: int) -> tuple[str, str]:
+def _explain(window: Window, worst: int, details: Collective | None) -> tuple[str, str]:
     events, work = window.ledger.events, window.ledger.work
-    row = work.row[worst]
-    name = events.names[events.name[row]].partition("<")[0]
-    if events.collective[row] >= 0:
-        name = f"{events.collectives[events.collective[row]].name} {name}"
-    name = name.lower().replace("_", "")
+    kernel = events.names[events.name[work.row[worst]]].partition("<")[0]
+    name = f"{details.name if details else ''} {kernel}".lower().replace("_", "")
     if "allreduce" in name:
         is_gradient = work.place.phase[worst] == Phase.BACKWARD and work.place.module[worst] < 0
         if is_gradient:
-            return "the all-reduce of gradients", _GRADIENTS
+            is_wide = not details or details.dtype in ("Float", None)
+            return "the all-reduce of gradients", _GRADIENTS + _COMPRESS * is_wide
         return "an all-reduce", _OTHERS
     kinds = {
         "allgather": ("an all-gather", _SHARDS),
         "reducescatter": ("a reduce-scatter", _SHARDS),
         "alltoall": ("an all-to-all", _OTHERS),
-        "sendrecv": ("a send and receive", _OTHERS),
+        "sendrecv": ("an all-to-all, send or receive", _OTHERS),
         "broadcast": ("a broadcast", _OTHERS),
     }
     return next((kinds[key] for key in kinds if key in name), ("a collective", _OTHERS))

@@ -19,29 +19,15 @@ _COMPILING_SHARE = 0.05
 # A break is cheap in itself. It matters once this much of the step runs outside the graphs.
 _BREAK_SHARE = 0.05
 
-_COMPILES = (
-    "_compile.compile_inner",
-    "_compile.<locals>.compile_inner",
-    "entire_frame_compile",
-    "compile_fx.<locals>.bw_compiler",
-)
 _REGION = "Torch-Compiled Region"
 
 
-def compiling(window: Window) -> Ints:
-    """The time spent compiling, by step."""
-    events, steps = window.ledger.events, window.ledger.attribution.steps
-    rows = _compilations(window)
-    spans = Intervals.union(events.start[rows], events.end(rows))
-    return window.by_step(steps.at(spans.start), spans.end - spans.start)
-
-
 def compilation(window: Window) -> Iterator[Finding]:
-    time = compiling(window)
+    time = window.compiling
     cost = float(time.mean())
     if cost < _COMPILING_SHARE * window.step_ns:
         return
-    rows = _compilations(window)
+    rows = window.compilations
     site = site_of(window.ledger, rows[window.ledger.events.duration[rows].argmax()])
     steps = np.count_nonzero(time)
     when = f", in {steps} of {counted(len(time), 'step')}" if window.summary.steps else ""
@@ -53,7 +39,7 @@ def compilation(window: Window) -> Iterator[Finding]:
     if steps == 1 and time[0]:
         advice = f"If this is the first call, record later with --wait. If not, {recompiles}"
     else:
-        advice = f"It keeps recompiling. {recompiles}"
+        advice = f"After the first steps, this is most likely a recompilation. {recompiles}"
     yield window.finding("compilation", cost, message, advice, site)
 
 
@@ -65,7 +51,7 @@ def graph_breaks(window: Window) -> Iterator[Finding]:
     regions, graphs = compiled[is_region], compiled[~is_region]
     nest = Nest.of(events, regions)
     resumes = np.flatnonzero(nest.parent >= 0)
-    if not len(resumes) or compiling(window).any():
+    if not len(resumes) or window.compiling.any():
         return
     broken = regions[distinct(nest.parent[resumes])]
     time = _outside_graphs(window, broken, graphs)
@@ -73,21 +59,17 @@ def graph_breaks(window: Window) -> Iterator[Finding]:
         return
     place = ledger.attribution.place(regions[resumes])
     site = site_of(ledger, regions[resumes[costliest(place.module, np.ones_like(resumes))[0]]])
-    cost, pieces = float(time.mean()), int(window.by_step(place.step, 1).mean())
+    cost, each = float(time.mean()), " a step" * bool(window.summary.steps)
+    pieces = round(window.by_step(ledger.attribution.steps.at(nest.start), 1).mean())
     message = (
-        f"Graph breaks make compiled code resume {counted(pieces, 'time')} a step"
-        f"{f', most often{site}' if str(site) else ''}; {window.amount(cost)} runs between the "
-        "graphs."
+        f"Graph breaks cut compiled code into {pieces} pieces{each}"
+        f"{f', most often{site}' if str(site) else ''}. {window.amount(cost)} runs between them."
     )
     advice = (
         "Run with TORCH_LOGS=graph_breaks for each line and reason, such as .item(), print or an "
         "`if` on a tensor. Once they are gone, fullgraph=True keeps them out."
     )
     yield window.finding("graph_breaks", cost, message, advice, site)
-
-
-def _compilations(window: Window) -> Ints:
-    return np.flatnonzero(window.ledger.events.named(lambda name: name.startswith(_COMPILES)))
 
 
 def _outside_graphs(window: Window, regions: Ints, graphs: Ints) -> Ints:
@@ -101,7 +83,7 @@ def _outside_graphs(window: Window, regions: Ints, graphs: Ints) -> Ints:
     in_graph = Intervals.union(events.start[graphs], events.end(graphs))
 
     def between(start: Ints, end: Ints) -> Ints:
-        return np.maximum(inside.overlap(start, end) - in_graph.overlap(start, end), 0)
+        return (inside.overlap(start, end) - in_graph.overlap(start, end)).clip(min=0)
 
     if not window.summary.on_device:
         step = ledger.attribution.steps.at(inside.start)

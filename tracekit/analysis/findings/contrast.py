@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.analysis.arrays import distinct, follow, sum_by, take
+from tracekit.analysis.arrays import Intervals, distinct, follow, sum_by, take
+from tracekit.analysis.findings.sites import site_at, site_of
 from tracekit.analysis.findings.window import Window
 from tracekit.analysis.owners import Part
 from tracekit.analysis.roles import NODE_PREFIX
@@ -16,6 +17,7 @@ class Contrast:
     outside_ops: bool  # most of the extra time is in no operator
     extra_calls: bool  # most of it is in operators that the other calls less often, or never
     op: str  # the operator with the most extra time
+    source: str | None  # where that time was spent
     same_inputs: bool | None  # None where shapes were not recorded
 
 
@@ -29,7 +31,7 @@ def contrast(window: Window, module: int, other: int, parts: list[Part]) -> Cont
     counts = np.isin(place.part, parts) & (window.steps_of(place.step) >= 0)
 
     def ops_of(root: int) -> Mask:
-        inside: Mask = counts & take(ledger.attribution.tree.within([root]), place.module, False)
+        inside: Mask = counts & _within(window, root, place.module)
         return inside
 
     def time_and_calls(ops: Mask) -> tuple[Ints, Ints]:
@@ -46,12 +48,37 @@ def contrast(window: Window, module: int, other: int, parts: list[Part]) -> Cont
     excess = _total_ns(window, module, parts) - _total_ns(window, other, parts)
     added = np.where(calls > other_calls, extra, 0)
     extra_calls = bool(added.sum() * 2 > excess)
+    outside_ops = not on_device and bool(extra.sum() * 2 < excess)
+    op = (added if extra_calls else extra).argmax()
+    if outside_ops or not ours.any():
+        site = site_at(ledger, *_longest_pause(window, module))
+    else:
+        costliest_call = np.where(ours & (called_as == op), own_ns, -1).argmax()
+        site = site_of(ledger, ledger.attribution.ops[costliest_call])
     return Contrast(
-        outside_ops=not on_device and bool(extra.sum() * 2 < excess),
+        outside_ops=outside_ops,
         extra_calls=extra_calls,
-        op=events.names[(added if extra_calls else extra).argmax()].removeprefix(NODE_PREFIX),
+        op=events.names[op].removeprefix(NODE_PREFIX),
+        source=site.source,
         same_inputs=inputs(theirs) <= inputs(ours) if inputs(theirs) else None,
     )
+
+
+def _within(window: Window, root: int, module: Ints) -> Mask:
+    return np.append(window.ledger.attribution.tree.within([root]), False)[module]
+
+
+def _longest_pause(window: Window, module: int) -> tuple[int, int]:
+    """The thread, and the middle of the longest time that the module spends in no operator."""
+    host, nest = window.ledger.host, window.ledger.attribution.op_nest
+    own = np.flatnonzero(_within(window, module, host.place.module))
+    busy = Intervals.union(nest.start, nest.end)
+    start, end = host.start[own], host.end[own]
+    stretch = (end - start - busy.overlap(start, end)).argmax()
+    between = (busy.end > start[stretch]) & (busy.start < end[stretch])
+    pauses = np.r_[start[stretch], busy.end[between]], np.r_[busy.start[between], end[stretch]]
+    longest = (pauses[1] - pauses[0]).argmax()
+    return host.track[own[stretch]], (pauses[0][longest] + pauses[1][longest]) // 2
 
 
 def _total_ns(window: Window, module: int, parts: list[Part]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracekit.analysis.findings.sites import NOWHERE, Site, site_at
+from tracekit.analysis.findings.sites import Site, site_at
 from tracekit.analysis.findings.window import Window
 from tracekit.analysis.idle import Cause
 from tracekit.analysis.phases import Phase
@@ -31,7 +31,6 @@ def input_bound(window: Window) -> Iterator[Finding]:
     loading = (host.end - host.start) * (host.on_clock & (host.place.phase == Phase.DATA))
     load = window.by_step(host.place.step, loading)
     wait = window.by_step(idle.step, idle.ns[Cause.DATA]) if idle else load
-    longest = int(loading.argmax())
     slowest_fetch = events.names[events.name[fetches[events.duration[fetches].argmax()]]]
     has_workers = "MultiProcessing" in slowest_fetch
     recurs, cost = window.recurs(wait, _SHARE), float(wait.mean())
@@ -42,10 +41,9 @@ def input_bound(window: Window) -> Iterator[Finding]:
     workers = f"num_workers={loader.num_workers}" if loader else "workers"
     if not has_workers:
         workers = "num_workers=0" if "SingleProcess" in slowest_fetch else "no workers"
-    site = NOWHERE
-    if not has_workers:
-        middle = (host.start[longest] + host.end[longest]) // 2
-        site = Site(source=site_at(ledger, host.track[longest], middle).source)
+    longest = loading.argmax()
+    middle = (host.start[longest] + host.end[longest]) // 2
+    site = Site(source=None if has_workers else site_at(ledger, host.track[longest], middle).source)
     who = "The device waits" if idle else "The program waits"
     message = f"{who} {window.amount(cost)} for a DataLoader with {workers}"
     message += f", which loads{site}." if site.source else "."

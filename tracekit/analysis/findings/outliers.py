@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.analysis.arrays import sum_by
+from tracekit.analysis.arrays import Intervals, sum_by
 from tracekit.analysis.findings.contrast import Contrast, contrast
-from tracekit.analysis.findings.siblings import peer_groups
-from tracekit.analysis.findings.sites import module_site
+from tracekit.analysis.findings.siblings import Peers, peer_groups
+from tracekit.analysis.findings.sites import Site
 from tracekit.analysis.findings.window import SCHEDULER_DELAY_NS, Window
+from tracekit.analysis.ledger import Ledger
 from tracekit.analysis.nesting import with_descendants
 from tracekit.analysis.owners import Part
 from tracekit.analysis.results import Finding
+from tracekit.analysis.roles import Role
 from tracekit.events import NONE, Ints
 from tracekit.units import counted, duration
 
@@ -33,6 +35,7 @@ _PARTS = (Part.FORWARD, Part.BACKWARD)
 class _Outlier:
     module: int
     peers: list[int]
+    is_mid_stack: bool
     parts: list[Part]
     time_ns: float
     usual_ns: float
@@ -73,11 +76,12 @@ def module_outlier(window: Window) -> Iterator[Finding]:
 
 
 def _times(window: Window) -> Ints:
-    """Each module's time, children included, by part and step."""
+    """Each module's time, children included, by part and step. Waits for other ranks are not."""
     ledger, tree = window.ledger, window.ledger.attribution.tree
-    place, nanoseconds = ledger.host.place, ledger.host.cpu_ns
     if window.summary.on_device:
         place, nanoseconds = ledger.work.place, ledger.work_ns * ~ledger.work.is_collective
+    else:
+        place, nanoseconds = ledger.host.place, _without_collectives(ledger)
     steps = min(window.step_count, _MOST_STEPS)
     step = window.steps_of(place.step) - (window.step_count - steps)
     cell = (place.module.astype(np.int64) * len(Part) + place.part) * steps + step
@@ -86,8 +90,16 @@ def _times(window: Window) -> Ints:
     return with_descendants(tree.parent, own.reshape(len(tree), len(Part), steps))
 
 
-def _outliers(group: list[int], fast: Ints, usual: Ints, least: float) -> Iterator[_Outlier]:
+def _without_collectives(ledger: Ledger) -> Ints:
+    events, host = ledger.events, ledger.host
+    rows = np.flatnonzero(ledger.attribution.roles == Role.COMMUNICATION)
+    communicating = Intervals.union(events.start[rows], events.end(rows))
+    return (host.cpu_ns - communicating.overlap(host.start, host.end)).clip(min=0)
+
+
+def _outliers(alike: Peers, fast: Ints, usual: Ints, least: float) -> Iterator[_Outlier]:
     """Parts are compared apart, and among the modules that have them: frozen ones lack backward."""
+    group = alike.members
     if fast[group].sum(axis=1).max() < least:
         return
     slow: dict[int, list[Part]] = {}
@@ -106,7 +118,8 @@ def _outliers(group: list[int], fast: Ints, usual: Ints, least: float) -> Iterat
         time = usual[:, parts].sum(axis=1)
         norm = float(np.median(time[peers])) if peers else np.inf
         if fast[module, parts].sum() - norm >= least:
-            yield _Outlier(module, peers, parts, float(time[module]), norm)
+            is_mid_stack = alike.is_stack and peers[0] < module < peers[-1]
+            yield _Outlier(module, peers, is_mid_stack, parts, float(time[module]), norm)
 
 
 def _judge(window: Window, outlier: _Outlier, usual: Ints) -> Finding | None:
@@ -117,16 +130,16 @@ def _judge(window: Window, outlier: _Outlier, usual: Ints) -> Finding | None:
     if not explanation:
         return None
     evidence, advice = explanation
-    site = module_site(window.ledger, outlier.module)
+    modules = window.ledger.attribution.tree.modules
+    site = Site(modules[outlier.module].path, source=difference.source)
     where = f" ({site.source})" if site.source else ""
     parts = " and ".join(part.name.lower() for part in outlier.parts)
     message = (
         f"{site.module}{where} takes {duration(outlier.time_ns)} in {parts}, against "
-        f"{duration(outlier.usual_ns)} for {counted(len(outlier.peers), 'other')} like it: "
+        f"{duration(outlier.usual_ns)} each for {counted(len(outlier.peers), 'other')} like it: "
         f"{window.amount(outlier.excess_ns)} more, {evidence}."
     )
-    peer = window.ledger.attribution.tree.modules[typical].path
-    advice = advice.format(peer=peer)
+    advice = advice.format(peer=modules[typical].path)
     return window.finding("module_outlier", outlier.excess_ns, message, advice, site)
 
 
@@ -150,8 +163,7 @@ def _explain(window: Window, outlier: _Outlier, difference: Contrast) -> tuple[s
             "torch.set_flush_denormal(True)."
         )
     # A stack that shrinks or grows its data is slowest at an end, never in the middle.
-    in_the_middle = min(outlier.peers) < outlier.module < max(outlier.peers)
-    if module.parameters and in_the_middle:
+    if module.parameters and outlier.is_mid_stack:
         return f"mostly in {difference.op}", (
             "It runs the same operators as {peer}. Record with --shapes to compare their inputs."
         )

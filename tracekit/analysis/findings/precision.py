@@ -13,10 +13,13 @@ from tracekit.events import Events
 
 # Tensor cores are 2 to 8 times faster, so a tenth of the step repays a change of precision.
 _SHARE = 0.10
+# The products must still be done, so only what the least such speed-up saves counts as the cost.
+_SAVED = 0.5
 
 # An operator's inputs are float32 under TF32 too: only the kernel's name tells the two apart.
 _PLAIN_FLOAT32 = re.compile(
     r"(?<![a-z])sgemm|scudnn|f32f32_f32f32_f32|^Cijk_\w{4}_\w{4}_S_?B_(?!.*_MX_)|^igemm_\w+_fp32_"
+    r"|[dw]grad\w*_engine\w*<float,"
 )
 _TENSOR_CORES = re.compile(r"tf32|tensorop", re.IGNORECASE)
 _CONVOLUTION = re.compile(r"conv|cudnn|fprop|[dw]grad|^igemm", re.IGNORECASE)
@@ -58,12 +61,13 @@ def float32_matmul(window: Window) -> Iterator[Finding]:
     dominates = work.place.module[worst] >= 0 and total * 2 > time.sum()
     site = site_of(ledger, work.launch[worst]) if dominates else NOWHERE
     what = "matmuls" if generation >= 8 and not on_amd else "matmuls and convolutions"
-    cost = float(time.mean())
+    spent = float(time.mean())
     message = (
-        f"Float32 {what} take {window.amount(cost)}{f', mostly{site},' if dominates else ''} on a "
-        "GPU that is several times faster at lower precision."
+        f"Float32 {what} take {window.amount(spent)}{f', mostly{site}' if dominates else ''}. "
+        "Lower precision on this GPU should save half of that or more."
     )
-    yield window.finding("float32_matmul", cost, message, advice + " Check the accuracy.", site)
+    advice += " Check the accuracy."
+    yield window.finding("float32_matmul", spent * _SAVED, message, advice, site)
 
 
 def _is_plain_float32(kernel: str) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracekit.analysis.findings.compiler import compiling
 from tracekit.analysis.findings.window import SCHEDULER_DELAY_NS, Window
 from tracekit.analysis.results import Finding
 from tracekit.events import Kind
@@ -24,7 +23,7 @@ _UNEXPLAINED_OVERHEAD = 3
 
 
 def unsteady_window(window: Window) -> Iterator[Finding]:
-    if compiling(window).any():  # `compilation` says so, and more
+    if window.compiling.any():  # `compilation` says so, and more
         return
     yield from _uneven_steps(window) if window.step_count >= 3 else _starting_up(window)
 
@@ -53,8 +52,8 @@ def _uneven_steps(window: Window) -> Iterator[Finding]:
 
 def _bursts_of_data(window: Window) -> bool:
     """Whether the steps are even but for their waits for data, which `input_bound` reports."""
-    rest = window.step_times - [step.phases["data"].cpu_ns for step in window.summary.steps]
-    waits = window.step_times - rest
+    waits = np.array([step.phases["data"].cpu_ns for step in window.summary.steps])
+    rest = window.step_times - waits
     median = float(np.median(rest))
     recurring = window.recurs(waits, _SPREAD / 2)
     return recurring and bool(np.abs(rest - median).mean() < _SPREAD * median)

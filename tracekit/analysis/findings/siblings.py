@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from tracekit.analysis.module_tree import ModuleTree
 from tracekit.analysis.results import ModuleRow
@@ -9,7 +10,12 @@ from tracekit.analysis.results import ModuleRow
 _FEWEST = 3  # of two, neither is the odd one
 
 
-def peer_groups(tree: ModuleTree, rows: list[ModuleRow]) -> list[list[int]]:
+class Peers(NamedTuple):
+    members: list[int]
+    is_stack: bool  # no other module stands between them, to change the size of the data
+
+
+def peer_groups(tree: ModuleTree, rows: list[ModuleRow]) -> list[Peers]:
     """Siblings that are built alike and called as often, and their counterparts one level down.
 
     So `blocks.*` is a group, and so is `blocks.*.mlp`. A shared module has no peers, as it serves
@@ -27,9 +33,14 @@ def peer_groups(tree: ModuleTree, rows: list[ModuleRow]) -> list[list[int]]:
                 found[key, build[index], rows[index].calls].append(index)
         return [group for group in found.values() if len(group) >= _FEWEST]
 
-    groups = alike([(parent, index) for index, parent in enumerate(tree.parent.tolist())])
-    for group in groups:  # which grows as it is walked
-        groups += alike([place for member in group for place in enumerate(children[member])])
+    groups = []
+    for siblings in children.values():
+        position = {index: place for place, index in enumerate(siblings)}
+        for group in alike([(None, index) for index in siblings]):
+            groups.append(Peers(group, position[group[-1]] - position[group[0]] < len(group)))
+    for members, is_stack in groups:  # which grows as it is walked
+        below = alike([place for member in members for place in enumerate(children[member])])
+        groups += [Peers(group, is_stack) for group in below]
     return groups
 
 

@@ -51,7 +51,7 @@ def site_at(ledger: Ledger, track: int, time: int) -> Site:
     return Site(
         attribution.tree.modules[module].path if module >= 0 else None,
         events.names[events.name[ranges[0]]] if len(ranges) else None,
-        next(filter(None, (_source(events.names[name]) for name in events.name[frames])), None),
+        _first_source(events, frames),
     )
 
 
@@ -60,14 +60,14 @@ def site_of(ledger: Ledger, row: int) -> Site:
 
 
 def module_site(ledger: Ledger, module: int) -> Site:
-    """The source is where the module's longest stretch of its own time was spent."""
-    host, path = ledger.host, ledger.attribution.tree.modules[module].path
-    own = np.flatnonzero(host.place.module == module)
-    if not len(own):
-        return Site(path)
-    longest = own[(host.end - host.start)[own].argmax()]
-    middle = (host.start[longest] + host.end[longest]) // 2
-    return Site(path, source=site_at(ledger, host.track[longest], middle).source)
+    """The source is the outermost of the user's functions in the module's first call."""
+    events, owners = ledger.events, ledger.attribution.owners
+    path = ledger.attribution.tree.modules[module].path
+    for call in owners.row[owners.is_call & (owners.module == module)][:1]:
+        inside = events.of_kind(Kind.PYTHON) & (events.track == events.track[call])
+        inside &= (events.start >= events.start[call]) & (events.start < events.end(call))
+        return Site(path, source=_first_source(events, _innermost_first(events, inside)[::-1]))
+    return Site(path)
 
 
 def costliest(keys: Ints, cost: Ints) -> tuple[int, int]:
@@ -87,8 +87,9 @@ def _innermost_first(events: Events, chosen: Mask) -> Ints:
     return rows[np.lexsort((-rows, events.duration[rows]))]
 
 
-def _source(name: str) -> str | None:
-    frame = _FRAME.fullmatch(name)
-    if not frame or _NOT_THE_USERS.match(frame["file"]):
-        return None
-    return f"{frame['file']}:{frame['line']}, {frame['function']}"
+def _first_source(events: Events, frames: Ints) -> str | None:
+    for name in events.name[frames]:
+        frame = _FRAME.fullmatch(events.names[name])
+        if frame and not _NOT_THE_USERS.match(frame["file"]):
+            return f"{frame['file']}:{frame['line']}, {frame['function']}"
+    return None

@@ -15,6 +15,8 @@ from tracekit.units import counted, duration
 # Lower than other rules': the cost is timed on the device, and the remedy is a line or two.
 _SYNC_SHARE = 0.03
 _ALLOCATOR_SHARE = 0.03
+# A lone step is often a benchmark's, fenced by syncs that the real loop does not have.
+_SYNC_SHARE_OF_ONE_STEP = 0.10
 _MOST_SYNC_SITES = 3
 
 _KEEP_ON_DEVICE = (
@@ -37,7 +39,8 @@ _SIZED_BY_DATA = ("aten::nonzero", "aten::masked_select", "aten::_unique", "aten
 def host_sync(window: Window, idle: Idle) -> Iterator[Finding]:
     """A wait is harmless while the device stays fed, so only the idle time it leads to counts."""
     ledger, events, calls = window.ledger, window.ledger.events, idle.syncs
-    if not window.recurs(window.by_step(idle.step, idle.ns[Cause.SYNC]), _SYNC_SHARE):
+    share = _SYNC_SHARE if window.step_count > 1 else _SYNC_SHARE_OF_ONE_STEP
+    if not window.recurs(window.by_step(idle.step, idle.ns[Cause.SYNC]), share):
         return
     place = ledger.attribution.place(calls.row)
     op = ledger.attribution.op_nest.at(events.track[calls.row], events.start[calls.row])
@@ -46,7 +49,7 @@ def host_sync(window: Window, idle: Idle) -> Iterator[Finding]:
     kinds.sort(key=lambda kind: -kind[0])
     for total, members in kinds[:_MOST_SYNC_SITES]:
         cost = total / window.step_count
-        if cost < _SYNC_SHARE * window.step_ns and members is not kinds[0][1]:
+        if cost < share * window.step_ns and members is not kinds[0][1]:
             break
         worst, _ = costliest(place.module[members], calls.idle_ns[members])
         site = site_of(ledger, calls.row[members[worst]])

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracekit.analysis.arrays import sum_by
-from tracekit.analysis.findings.compiler import compiling
+from tracekit.analysis.arrays import follow, sum_by, take
 from tracekit.analysis.findings.sites import NOWHERE, Site, costliest, module_site, site_at
 from tracekit.analysis.findings.window import Window
 from tracekit.analysis.idle import Cause, Idle
@@ -63,23 +62,29 @@ def host_bound(window: Window, idle: Idle) -> Iterator[Finding]:
     lost = window.by_step(idle.step, stalled)
     if not window.summary.steps or not window.recurs(lost, _HOST_SHARE) or _held(window, idle):
         return
-    if compiling(window).any():
+    if window.compiling.any():
         return
     piece, _ = costliest(idle.module, stalled)
     middle = (idle.start[piece] + idle.end[piece]) // 2
     site = site_at(window.ledger, idle.track[piece], middle)
-    cost = float(lost.mean())
+    op, cost = _outermost_op(window, idle.track[piece], middle), float(lost.mean())
     message = (
         f"The device idles {window.amount(cost)} in long stretches in which the host launches "
-        f"nothing, the costliest{site or ' outside any module'}."
+        f"nothing; the costliest is {op or 'outside any operator'}{site}."
     )
     advice = "Move that work to the device, a DataLoader worker or a thread, or do it less often."
-    if not window.summary.conditions.stack:
+    if op and op.endswith("flatten_dense_tensors") and "DataParallel" in (site.range or ""):
+        advice = (
+            "DDP broadcasts every buffer on every step. If ranks' buffers may differ, pass "
+            "forward_sync_buffers=False (before torch 2.13, broadcast_buffers=False)."
+        )
+    elif not window.summary.conditions.stack:
         advice += " Record with --stack to see the function."
     yield window.finding("host_bound", cost, message, advice, site)
 
 
 def stream_wait(window: Window, idle: Idle) -> Iterator[Finding]:
+    before_any_work = float(idle.ns[Cause.STREAM_WAIT][idle.gap == 0].sum()) / window.step_count
     if _held(window, idle):
         cost = float(_held_ns(window, idle).mean())
         yield window.finding(
@@ -87,13 +92,20 @@ def stream_wait(window: Window, idle: Idle) -> Iterator[Finding]:
             cost,
             f"The device idles {window.amount(cost)} with work already queued: it waits for "
             "something that the trace does not show.",
-            "Look for another process on this GPU, and for streams that wait on another device. If "
-            "there is neither, kernels are missing from the trace, and idle time is overstated.",
+            "Look for another process on this GPU, or a wait for another device. Failing that, the "
+            "trace lacks kernels, and idle time and exposed communication are overstated.",
+        )
+    elif before_any_work >= _STREAM_SHARE * window.step_ns:
+        yield window.finding(
+            "stream_wait",
+            before_any_work,
+            f"The first work launched waits {window.amount(before_any_work)}, most likely behind "
+            "work from before the recording. That is counted as idle time.",
+            "Synchronise the device before starting the profiler, as `tracekit record` does.",
         )
 
 
 def _held_ns(window: Window, idle: Idle) -> Ints:
-    """Before the first kernel, the device may be finishing work that was never recorded."""
     return window.by_step(idle.step, idle.ns[Cause.STREAM_WAIT] * (idle.gap > 0))
 
 
@@ -105,6 +117,12 @@ def _held(window: Window, idle: Idle) -> bool:
 def _in_long_gap(idle: Idle) -> Mask:
     gaps = int(idle.gap.max(initial=0)) + 1
     return sum_by(idle.gap, idle.ns[Cause.HOST], gaps)[idle.gap] >= _LONG_GAP_NS
+
+
+def _outermost_op(window: Window, track: int, time: int) -> str | None:
+    ledger, nest = window.ledger, window.ledger.attribution.op_nest
+    (op,) = take(follow(nest.parent), nest.at(np.array([track]), np.array([time])))
+    return ledger.events.names[ledger.ops.name[op]] if op >= 0 else None
 
 
 def _enclosing_site(window: Window, idle: Idle, lost: Ints) -> Site:

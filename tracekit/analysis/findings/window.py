@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracekit.analysis.arrays import sum_by
+from tracekit.analysis.arrays import Intervals, sum_by
 from tracekit.analysis.findings.sites import NOWHERE, Site
 from tracekit.analysis.idle import Idle
 from tracekit.analysis.ledger import Ledger
@@ -17,6 +17,13 @@ from tracekit.units import duration, percent
 
 # On a busy machine the scheduler keeps a thread waiting for some time slices, but seldom longer.
 SCHEDULER_DELAY_NS = 50_000_000
+
+_COMPILES = (
+    "_compile.compile_inner",
+    "_compile.<locals>.compile_inner",
+    "entire_frame_compile",
+    "compile_fx.<locals>.bw_compiler",
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,18 @@ class Window:
     @property
     def step_ns(self) -> float:
         return self.summary.elapsed_ns / self.step_count
+
+    @cached_property
+    def compilations(self) -> Ints:
+        """The rows of the ranges in which torch.compile is compiling."""
+        return np.flatnonzero(self.ledger.events.named(lambda name: name.startswith(_COMPILES)))
+
+    @cached_property
+    def compiling(self) -> Ints:
+        """The time in them, by step. It explains long gaps and uneven steps."""
+        events, rows = self.ledger.events, self.compilations
+        spans = Intervals.union(events.start[rows], events.end(rows))
+        return self.by_step(self.ledger.attribution.steps.at(spans.start), spans.end - spans.start)
 
     def steps_of(self, step: Ints) -> Ints:
         """Turns the `step` of places into an index into `step_times`, or NONE."""
