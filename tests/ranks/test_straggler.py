@@ -1,7 +1,17 @@
 import pytest
 
-from tests.ranks.jobs import ELEMENTS, LAYER, TRANSFER, skew, stragglers, summary, train
-from tests.support.traces import US
+from tests.ranks.jobs import (
+    ALL_REDUCE,
+    ELEMENTS,
+    LAYER,
+    TRANSFER,
+    header,
+    skew,
+    stragglers,
+    summary,
+    train,
+)
+from tests.support.traces import US, Trace
 
 DELAY = 2000
 
@@ -115,6 +125,35 @@ def test_a_rank_that_began_recording_late_is_no_straggler(tmp_path):
     data = summary(traces, tmp_path)
     assert data["across_ranks"]["ranks"][0]["wait_ns"] == 500_000 * US
     assert not stragglers(data)
+
+
+def overlapped(before, after):
+    """Each rank computes, starts an all-reduce on another stream, and computes on beside it."""
+    traces = [Trace(**header(rank, 2)) for rank in range(2)]
+    for step in range(3):
+        end = traces[0].now + max(before) + TRANSFER
+        for trace, first, second in zip(traces, before, after, strict=True):
+            with trace.step(step):
+                with trace.module("Early_0"):
+                    kernel = trace.kernel("gemm", first)
+                reduce = trace.kernel(ALL_REDUCE, 0, stream=20)
+                reduce["ts"] = kernel["ts"] + first
+                reduce["dur"] = end - reduce["ts"]
+                with trace.module("Late_0"):
+                    trace.kernel("gemm", second)
+                trace.synchronize()
+                trace.now = end + max(after)
+    return traces
+
+
+def test_lateness_costs_only_what_is_not_overlapped(tmp_path):
+    hidden = summary(overlapped(before=(1000, 3000), after=(3000, 1000)), tmp_path)
+    assert hidden["across_ranks"]["ranks"][1]["late_ns"] == 3 * 2000 * US
+    assert not stragglers(hidden)
+
+    (finding,) = stragglers(summary(overlapped(before=(1000, 3000), after=(500, 10)), tmp_path))
+    assert (finding["rank"], finding["module"]) == (1, "Early_0")
+    assert finding["cost_ns"] == (2000 - 500 + 10) * US
 
 
 def test_a_finding_of_every_rank_is_given_once(tmp_path):

@@ -174,11 +174,11 @@ def _opening(results: Results, across: AcrossRanks) -> Section:
 
 
 def _job_conditions(results: Results) -> Conditions:
-    """The first rank's, named after what all the sources have in common."""
-    first = results.ranks[0].summary.conditions
-    sources = {result.summary.conditions.source for result in results.ranks}
-    if len(sources) == 1:
-        return first
-    folders = {PurePath(source).parent for source in sources}
-    name = folders.pop().name if len(folders) == 1 else ""
-    return msgspec.structs.replace(first, source=name or counted(len(sources), "trace"))
+    """The first rank's, with every kind of device, and named for what the sources have in common."""
+    each = [result.summary.conditions for result in results.ranks]
+    devices = list(dict.fromkeys(name for conditions in each for name in conditions.devices))
+    name, *others = {conditions.source for conditions in each}
+    if others:
+        folder, *elsewhere = {PurePath(source).parent for source in (name, *others)}
+        name = folder.name if folder.name and not elsewhere else counted(1 + len(others), "trace")
+    return msgspec.structs.replace(each[0], source=name, devices=devices)

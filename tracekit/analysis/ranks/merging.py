@@ -59,7 +59,7 @@ def _with_wait(finding: Finding, row: RankRow) -> Finding:
     if finding.code != "exposed_communication" or row.wait_ns is None:
         return finding
     share = percent(row.wait_ns / max(row.comm_ns, 1))
-    wait = f" Waiting for the last rank to arrive is {share} of their time."
+    wait = f" Waiting for the last rank to arrive is at least {share} of their time."
     return replace(
         finding, message=finding.message + wait, advice=finding.advice.removesuffix(SLOW_RANK)
     )

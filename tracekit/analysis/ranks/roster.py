@@ -106,9 +106,12 @@ def _one_job(outlines: Sequence[Outline]) -> tuple[list[int], list[TraceWarning]
 def _jobs(outlines: Sequence[Outline]) -> list[list[int]]:
     sizes = Counter(outline.world_size for outline in outlines if outline.world_size)
     usual_size = sizes.most_common(1)[0][0] if sizes else None
+    # A rank that never reached the others does not know the job of the run that it is in.
+    launches = {outline.source: outline.job for outline in outlines if outline.job}
     alike: dict[tuple[str | None, int | None], list[int]] = {}
     for index, outline in enumerate(outlines):
-        alike.setdefault((outline.job, outline.world_size or usual_size), []).append(index)
+        job = outline.job or launches.get(outline.source)
+        alike.setdefault((job, outline.world_size or usual_size), []).append(index)
     jobs = []
     for (job, _), indexes in alike.items():
         jobs += [indexes] if job else _recorded_together(outlines, indexes)
