@@ -21,8 +21,7 @@ BACKWARD_RANGE = "tracekit::backward"  # around a call of autograd's engine
 # Moments, recorded as ranges with nothing inside.
 CENSUS_MARK = "tracekit::census"  # a window begins: one for each of `RankMeta.censuses`
 RELEASE_MARK = "tracekit::release#"  # + the address of CPU memory from before the window
-KERNEL_MARK = "tracekit::kernel#"  # + keys of `RankMeta.compiled_calls`, joined by commas
-OWN_KEY = "-"  # in a kernel mark: operators of the compiled function itself
+KERNEL_MARK = "tracekit::kernel#"  # + keys of `compiled_calls`: `own,own;around,around`
 
 
 class ScheduleMeta(Struct, kw_only=True):

@@ -31,6 +31,8 @@ _BACKWARD_STACK = "fwd_nn_module_stack"
 _FREE = ("getitem", "reshape", "_unsafe_view", "full", "scalar_tensor", "iota")
 _MARK_LINE = "with torch._C._profiler._RecordFunctionFast({name!r}): pass"
 
+_Keys = tuple[str, ...]  # of the calls that an operator ran in, outermost first
+
 
 @dataclass(frozen=True)
 class _Call:
@@ -45,7 +47,7 @@ class _Mark:
     """The last mark in some generated code."""
 
     line: int
-    keys: set[str]
+    stacks: set[_Keys]
     device: Any
 
 
@@ -133,20 +135,20 @@ class CompiledCalls:
         is_python = not (graph.cpp_wrapper or getattr(graph, "fx_wrapper", False))
         if not is_python or type(node).__name__ == "NopKernelSchedulerNode":
             return
-        code, device, keys = graph.wrapper_code, node.get_device(), _keys(node)
+        code, device, stacks = graph.wrapper_code, node.get_device(), _stacks(node)
         # Consecutive loops on the CPU wait to be written as one kernel.
         last = self._marks.get(code)
         group = last and getattr(scheduler.backends.get(last.device), "kernel_group", None)
         if last and getattr(group, "scheduled_nodes", None):
             if device == last.device and not (node.is_extern() or node.is_template()):
-                last.keys |= keys
-                code.lines[last.line] = _mark_line(last.keys)
+                last.stacks |= stacks
+                code.lines[last.line] = _mark_line(last.stacks)
                 return
             scheduler.flush()  # as inductor would next, after the new mark
         if _only_unpacks(node):
             return
-        self._marks[code] = _Mark(len(code.lines), keys, device)
-        code.lines.append(_mark_line(keys))
+        self._marks[code] = _Mark(len(code.lines), stacks, device)
+        code.lines.append(_mark_line(stacks))
 
 
 def _imported(module: str, name: str) -> Any:
@@ -158,7 +160,7 @@ def _imported(module: str, name: str) -> Any:
 
 def _add_calls_to_cache_key(details: Any, graph: Any) -> None:
     """Keeps marked code apart from the program's own, and from a like graph of other modules."""
-    details.tracekit_marks = [_MARK_LINE, KERNEL_MARK, *map(_innermost_key, _nodes(graph))]
+    details.tracekit_marks = [_mark_line(set()), *map(_keys, _nodes(graph))]
 
 
 def _nodes(graph: Any) -> Iterator[Any]:
@@ -178,12 +180,11 @@ def _stack(node: Any) -> Iterator[_Call]:
         yield _Call(key, source, module_id, kind)
 
 
-def _innermost_key(node: Any) -> str:
-    """Empty for an operator of the compiled function itself."""
-    return ["", *(call.key for call in _stack(node))][-1]
+def _keys(node: Any) -> _Keys:
+    return tuple(call.key for call in _stack(node))
 
 
-def _keys(scheduled: Any) -> set[str]:
+def _stacks(scheduled: Any) -> set[_Keys]:
     origins = {
         origin
         for member in scheduled.get_nodes()
@@ -193,12 +194,18 @@ def _keys(scheduled: Any) -> set[str]:
     # A view or a constant costs nothing, and would drag in the module that first made it.
     working = [each for each in origins if not _is_free(each)] or origins
     known = (n for n in working if _BACKWARD_STACK in n.meta or not n.meta.get("is_gradient_acc"))
-    return set(map(_innermost_key, known))
+    return set(map(_keys, known))
 
 
 def _origins(operation: Any, is_extern: bool) -> Any:
     exact = getattr(operation, "origin_node", None)
-    return [exact] if is_extern and exact is not None else operation.get_origins()
+    if not is_extern or exact is None:
+        return operation.get_origins()
+    if _keys(exact):
+        return [exact]
+    # A matmul merged with the adding up of gradients has no module, but its transposed operand has.
+    operands = (each for each in exact.all_input_nodes[:0:-1] if each.meta.get(_BACKWARD_STACK))
+    return [next(filter(_is_free, operands), exact)]
 
 
 def _is_free(node: Any) -> bool:
@@ -211,8 +218,11 @@ def _only_unpacks(scheduled: Any) -> bool:
     return type(getattr(scheduled, "node", None)).__name__ == "MultiOutput"
 
 
-def _mark_line(keys: set[str]) -> str:
-    return _MARK_LINE.format(name=KERNEL_MARK + ",".join(sorted(keys)))
+def _mark_line(stacks: set[_Keys]) -> str:
+    """The empty key stands for operators of the compiled function itself."""
+    innermost = sorted({keys[-1] if keys else "" for keys in stacks})
+    around = sorted({key for keys in stacks for key in keys[:-1]})
+    return _MARK_LINE.format(name=f"{KERNEL_MARK}{','.join(innermost)};{','.join(around)}")
 
 
 compiled_calls = CompiledCalls()

@@ -15,7 +15,7 @@ def compiled_lines(summary: RankSummary) -> list[Line]:
     """The costliest kernels that are fused across modules, or how to see inside."""
     if summary.fused is None:
         ours = "torch" in summary.conditions.versions
-        if ours and any(op.name.startswith(GRAPH_CALL) for op in summary.ops):
+        if ours and any(row.name.startswith(GRAPH_CALL) for row in summary.ranges):
             hint = "To see the modules inside compiled code, record with --compiled-modules."
             return [line(Styled(hint, "dim"))]
         return []

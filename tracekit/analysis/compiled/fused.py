@@ -23,7 +23,7 @@ def fused_rows(ranges: list[RangeRow], tree: ModuleTree) -> list[FusedRow]:
         return []
     labels, rows = Labels(tree), dict[frozenset[int], FusedRow]()
     for kernel in kernels:
-        members = frozenset(call.module for call in labels.read(kernel.name))
+        members = frozenset(call.module for call in labels.read(kernel.name)[0])
         if len(members) > 1:
             above = labels.common_ancestor(members)
             paths = [tree.modules[module].path for module in sorted(members - {NONE})]

@@ -17,6 +17,7 @@ from tracekit.errors import TraceWarning
 from tracekit.events import NONE, Events, Ints, Kind
 from tracekit.run_format import CENSUS_MARK, KERNEL_MARK, RELEASE_MARK
 
+_ANNOTATION = "user_annotation"
 _CONTAINERS = ("ModuleList", "ModuleDict")
 GRAPH_CALL = "## Call CompiledFxGraph"
 # A graph of nothing but views has no kernel to mark.
@@ -37,10 +38,12 @@ def with_marks_read(events: Events) -> Events:
     meta = events.rank_meta
     if meta is None or not (meta.memory or meta.compiled_calls is not None):
         return events
-    kind, duration = events.kind.copy(), events.duration.copy()
+    kind, duration, category = events.kind.copy(), events.duration.copy(), events.category.copy()
+    categories = list(dict.fromkeys([*events.categories, _ANNOTATION]))
     kind[events.named(lambda name: name.startswith((CENSUS_MARK, RELEASE_MARK)))] = Kind.OTHER
-    marks = np.flatnonzero(events.named(lambda name: name.startswith(KERNEL_MARK)))
-    kind[marks] = np.where(events.of_kind(Kind.OP)[marks], Kind.ANNOTATION, Kind.OTHER)
+    is_mark = events.named(lambda name: name.startswith(KERNEL_MARK)) & events.of_kind(Kind.OP)
+    marks = np.flatnonzero(is_mark)
+    kind[marks], category[marks] = Kind.ANNOTATION, categories.index(_ANNOTATION)
     if len(marks):
         marks = marks[np.argsort(events.start[marks], kind="stable")]
         graphs, graph = _graphs_around(events, roles_of(events), marks)
@@ -48,7 +51,7 @@ def with_marks_read(events: Events) -> Events:
             if index != NONE:
                 rows = marks[members]
                 duration[rows] = np.diff(events.start[rows], append=graphs.end[index])
-    return replace(events, kind=kind, duration=duration)
+    return replace(events, kind=kind, duration=duration, category=category, categories=categories)
 
 
 def see_inside(
@@ -68,7 +71,7 @@ def see_inside(
     calls = {name: labels.read(events.names[name]) for name in set(events.name[rows].tolist())}
     module = absent(len(rows))
     for name, members in groups(events.name[rows]):
-        module[members] = labels.common_ancestor(call.module for call in calls[name])
+        module[members] = labels.common_ancestor(call.module for call in calls[name][0])
 
     graphs, graph = _graphs_around(events, roles, rows)
     called, times = list[int](), list[int]()
@@ -77,7 +80,7 @@ def see_inside(
         if index != NONE:
             key = outer, names = int(running[members[0]]), frozenset(events.name[rows[members]])
             if key not in counted:
-                in_graph = [call for name in names for call in calls[name]]
+                in_graph = [call for name in names for listed in calls[name] for call in listed]
                 counted[key] = _modules_called(in_graph, outer, tree, labels)
             called += counted[key]
             times += [int(graphs.start[index])] * len(counted[key])
@@ -105,27 +108,23 @@ def _named(
     for key, members in groups((events.name[rows].astype(np.int64) << 32) + running + 1):
         mark, outer = events.names[key >> 32], int(running[members[0]])
         if mark.startswith(KERNEL_MARK):
-            keys = mark.removeprefix(KERNEL_MARK).split(",")
-            found = [sources.find(each, outer) for each in keys]
+            own, _, around = mark.removeprefix(KERNEL_MARK).partition(";")
+            found = [sources.find(each, outer) for each in own.split(",")]
+            outside = filter(None, (sources.find(each, outer) for each in around.split(",")))
             lost += len(members) * (None in found)
-            label = labels.write([call or Call(outer) for call in found])
+            label = labels.write([call or Call(outer) for call in found], outside)
             name[rows[members]] = names.setdefault(label, len(names))
     return replace(events, name=name, names=list(names)), lost
 
 
 def _modules_called(calls: list[Call], outer: int, tree: ModuleTree, labels: Labels) -> list[int]:
-    """Each module once for each call. One with no work of its own ran as often as all its parts."""
-    own: dict[int, int] = {}
-    for module, number in calls:
-        own[module] = max(own.get(module, 0), number)
-    of_parts: dict[int, int] = {}
-    for module, count in own.items():
-        for ancestor in labels.lineage(module)[1:]:
-            of_parts[ancestor] = min(of_parts.get(ancestor, count), count)
+    """The modules inside `outer` that one run of a graph called, each once for each call."""
+    counts = {above: 1 for call in calls for above in labels.lineage(call.module)}
+    counts |= sorted(calls)
     running = {NONE, *labels.lineage(outer)}
     return [
         module
-        for module, count in (of_parts | own).items()
+        for module, count in counts.items()
         if module not in running and tree.modules[module].type not in _CONTAINERS
         for _ in range(count)
     ]
