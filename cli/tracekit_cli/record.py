@@ -108,4 +108,6 @@ def record(
         status(f"Added this node's ranks to {outcome.folder}.")
     if outcome.problem:
         status(f"error: {outcome.problem}")
+    elif not outcome.ranks:
+        status("None of this node's ranks is among --ranks, so it saved nothing.")
     raise typer.Exit(outcome.status)

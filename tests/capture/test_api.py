@@ -223,7 +223,7 @@ def test_the_programs_own_step_marks_are_not_taken_for_ours():
     assert profiled(step).steps() == [1, 2]
 
 
-def test_ctrl_c_during_saving_comes_after_it(monkeypatch):
+def test_ctrl_c_during_saving_comes_after_it(monkeypatch, request):
     export = torch.profiler.profile.export_chrome_trace
 
     def interrupted(profiler, path):
@@ -231,6 +231,8 @@ def test_ctrl_c_during_saving_comes_after_it(monkeypatch):
         export(profiler, path)
 
     monkeypatch.setattr(torch.profiler.profile, "export_chrome_trace", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # it may be ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with pytest.raises(KeyboardInterrupt):
         profiled(X.cos, output="run")
     run = Recorded(tracekit.load("run").path)

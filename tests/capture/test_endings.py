@@ -37,15 +37,21 @@ def assert_partial(run, cause):
     assert "partial" in run.stdout
 
 
-def start(folder, *flags, **options):
+def start(folder, terminal=None):
+    def set_up():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+        if terminal:
+            os.close(os.open(terminal, os.O_RDWR))  # the first that a session opens is its own
+
     return subprocess.Popen(
-        ["tracekit", "record", "-o", "run", "--export", "none", *flags, "script.py"],
+        ["tracekit", "record", "-o", "run", "--export", "none", "script.py"],
         cwd=folder,
         env={**os.environ, **POISONED_MEMORY},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        **{"start_new_session": True, **options},
+        start_new_session=True,
+        preexec_fn=set_up,
     )
 
 
@@ -101,16 +107,25 @@ def test_ctrl_c_at_a_terminal_arrives_once_and_a_handler_decides_the_end(tmp_pat
         "time.sleep(1); print('received', received)",
     )
     keyboard, terminal = pty.openpty()
-    launcher = start(
-        tmp_path, preexec_fn=lambda: os.close(os.open(os.ttyname(terminal), os.O_RDWR))
-    )
+    launcher = start(tmp_path, os.ttyname(terminal))
     os.write(keyboard, b"typed\n")
     launcher.stdout.readline()
     os.write(keyboard, b"\x03")
     run = finish(launcher, tmp_path)
     os.close(keyboard), os.close(terminal)
     assert (run.status, "received [9]" in run.stdout) == (0, True), run.stderr
-    assert_partial(run, "SIGINT")
+    assert (run.steps(), run.warnings) == (DEFAULT_WINDOW, {})
+
+
+def test_a_handler_that_sends_itself_the_signal_again_loses_nothing(tmp_path):
+    handler = """
+    def tidy_up(number, frame):
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+    signal.signal(signal.SIGTERM, tidy_up)
+    """
+    body = handler + interrupted_by("signal.raise_signal(signal.SIGTERM)")
+    assert_partial(record_script(tmp_path, body, status=143, env=POISONED_MEMORY), "SIGTERM")
 
 
 def test_a_killed_program_leaves_no_run(tmp_path):

@@ -12,7 +12,9 @@ from tests.capture.scripts import (
 
 
 def test_a_plain_loop_is_recorded_and_ended(tmp_path):
-    run = record_script(tmp_path, TRAINING)
+    on_exit = "import atexit; atexit.register(lambda: print('torch._dynamo' in sys.modules))"
+    run = record_script(tmp_path, on_exit + TRAINING)
+    assert run.stdout.startswith("False")
     assert run.steps() == DEFAULT_WINDOW
     assert run.calls()["Net.first"] == 5
     assert run.modules()["Net.first"]["backward"]["cpu_ns"] > 0

@@ -6,7 +6,13 @@ import sys
 
 import pytest
 
-from tests.capture.scripts import DEFAULT_WINDOW, Recorded, record_command, write_script
+from tests.capture.scripts import (
+    DEFAULT_WINDOW,
+    Recorded,
+    assert_properly_nested,
+    record_command,
+    write_script,
+)
 
 PUBLIC_API_ONLY = {"TRACEKIT_PUBLIC_TORCH_API": "1"}
 
@@ -153,6 +159,7 @@ def test_compiled_code_is_not_recompiled_or_broken(compiled):
     run = record_command(folder, "--keep-running", "script.py")
     assert run.stdout.splitlines()[:1] == [counts], run.stderr
     assert len(warnings_in(run.stderr)) == warnings, run.stderr
+    assert_properly_nested(run.events())
     assert_compiled_modules(run)
 
 
@@ -161,6 +168,21 @@ def test_the_api_leaves_compiled_code_alone_before_and_after(compiled):
     printed, stderr = run_plainly(folder, "api")
     assert (printed, len(warnings_in(stderr))) == (counts, warnings), stderr
     assert_compiled_modules(Recorded(folder / "api"))
+
+
+def test_inference_through_a_compiled_function_steps_on_its_calls(tmp_path):
+    body = """
+    @torch.compile(backend="eager", fullgraph=True)
+    def predict(x):
+        return model(x).sin()
+
+    for _ in range(30):
+        predict(x)
+    """
+    write_script(tmp_path, body)
+    run = record_command(tmp_path, "--keep-running", "script.py")
+    assert (run.meta()["step_source"], run.steps()) == ("function:predict", DEFAULT_WINDOW)
+    assert run.calls()["aten::sin"] == 5
 
 
 def test_compiled_code_is_recorded_without_private_api(compiled):

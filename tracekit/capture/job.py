@@ -9,11 +9,13 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch.distributed as dist
 
 from tracekit.capture import torch_private
+
+T = TypeVar("T")
 
 
 class Job:
@@ -69,7 +71,7 @@ class Job:
     def _store(self) -> Any:
         return torch_private.default_store() if self.grouped and self.world_size > 1 else None
 
-    def _ask(self, question: Callable[[Any], Any]) -> Any:
+    def _ask(self, question: Callable[[Any], T]) -> T | None:
         store = self._store()
         try:
             return None if store is None else question(store)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import nn
 
 from tracekit.capture import torch_private
-from tracekit.capture.ranges import SeenModule
+from tracekit.capture.ranges import SeenModule, children
 from tracekit.run_format import ModuleMeta
 
 
@@ -26,8 +26,8 @@ def name_modules(seen: Sequence[SeenModule], alive: Iterable[nn.Module]) -> Modu
     """A root is found among the live modules, since it may never be called itself."""
     order = {id(each.module): index for index, each in enumerate(seen)}
     everything = {id(module): module for module in (*alive, *(each.module for each in seen))}
-    children = {id(child) for module in everything.values() for child in _children(module)}
-    tops = [module for key, module in everything.items() if key not in children]
+    inner = {id(child) for module in everything.values() for child in children(module)}
+    tops = [module for key, module in everything.items() if key not in inner]
     reached = {id(top): [order[id(m)] for m in _family(top) if id(m) in order] for top in tops}
     tops = sorted(
         (top for top in tops if reached[id(top)]),
@@ -149,18 +149,11 @@ def _unwrapped(module: nn.Module) -> list[nn.Module]:
     return layers
 
 
-def _children(module: nn.Module) -> Iterator[nn.Module]:
-    try:
-        return iter(list(module.children()))
-    except (AttributeError, RuntimeError):  # one whose constructor has not run, or has failed
-        return iter(())
-
-
 def _family(root: nn.Module) -> Iterable[nn.Module]:
     found = {id(root): root}
     waiting = [root]
     while waiting:
-        for child in _children(waiting.pop()):
+        for child in children(waiting.pop()):
             if id(child) not in found:
                 found[id(child)] = child
                 waiting.append(child)

@@ -18,7 +18,7 @@ from torch.compiler import is_dynamo_compiling
 
 from tracekit.capture import torch_private
 from tracekit.capture.ranges import OpenRange, OwnRange, Ranges
-from tracekit.capture.torch_private import hide_from_compiler
+from tracekit.capture.torch_private import hide_from_compiler, hide_own_frame
 
 
 class Watcher(Protocol):
@@ -94,8 +94,8 @@ def _leave(probe: Probe, entered: Any, returned: bool) -> None:
     probe.leave(entered, returned)
 
 
-_hidden_enter = hide_from_compiler(_enter, callees=True)
-_hidden_leave = hide_from_compiler(_leave, callees=True)
+_hidden_enter = hide_from_compiler(_enter)
+_hidden_leave = hide_from_compiler(_leave)
 
 
 def wrap(inner: Callable[..., Any], probe: Probe) -> Callable[..., Any]:
@@ -112,7 +112,7 @@ def wrap(inner: Callable[..., Any], probe: Probe) -> Callable[..., Any]:
             _hidden_leave(probe, entered, returned)
         return result
 
-    return hide_from_compiler(probed, callees=False)
+    return hide_own_frame(probed, breaks_graph=probe.kind in ("backward", "optimizer", "scaler"))
 
 
 class Patches:
@@ -136,6 +136,9 @@ class Patches:
             wrapper = wrap(original, probe)
         self._undo[id(owner), name] = owner, original if name in vars(owner) else None, wrapper
         setattr(owner, name, wrapper)
+
+    def targets(self) -> list[torch_private.Target]:
+        return [(owner, name) for (_, name), (owner, _, _) in self._undo.items()]
 
     def lift(self, owner: Any, name: str) -> contextlib.ExitStack:
         """Show the original attribute until the result is closed."""

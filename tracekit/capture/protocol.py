@@ -18,6 +18,7 @@ Event = Literal[
     "status",  # for the user
     "imported",  # torch
     "stepping",
+    "profiling",
     "saving",  # the text is the rank
     "nothing",  # the text says why this process saved nothing
     "idle",  # the same, from a process that used no module, loader or autograd
@@ -25,6 +26,7 @@ Event = Literal[
     "failed",
     "ending",  # the recorder has raised its exit
     "ended",  # and the program has finished cleaning up
+    "exiting",  # the interpreter is shutting down
 ]
 
 

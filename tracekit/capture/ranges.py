@@ -70,13 +70,16 @@ class Ranges:
         self.other_threads: set[str] = set()  # those that called a module, other than autograd's
         self.step: int | None = None
         self._older: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+        self._parents: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._thread = _ThreadRanges()
         self._owner = 0
         self._backward_calls = 0
         self._numbering = threading.Lock()
 
     def prepare(self) -> None:
-        self._older.update((id(module), module) for module in live_objects(nn.Module))
+        for module in live_objects(nn.Module):
+            self._older[id(module)] = module
+            self._parents.update((id(child), module) for child in children(module))
 
     def start(self) -> None:
         """Call on the thread that starts and stops the profiler."""
@@ -145,16 +148,19 @@ class Ranges:
 
     def _open(self, name: str, seen: SeenModule | None = None, make: Any = None) -> OpenRange:
         thread = self._thread
-        opened = OpenRange(name, seen, (make or thread.make)(name))
+        handle = (make or thread.make)(name)
+        opened = OpenRange(name, seen, handle)
         # Listed before it is entered: a signal between the two must not leave it open unseen.
         thread.open.append(opened)
-        opened.handle.__enter__()
+        handle.__enter__()
         return opened
 
     def _first_sight(self, module: nn.Module) -> SeenModule:
         caller = next((each.seen for each in reversed(self._thread.open) if each.seen), None)
         if caller is None:
-            self._hold_calling_modules()
+            self._hold_ancestors(module)
+            if self.step is None and id(module) not in self._older:
+                self._hold_calling_modules()
         with self._numbering:
             name = f"{MODULE_RANGE}{len(self.modules)}"
             seen = SeenModule(
@@ -162,8 +168,14 @@ class Ranges:
             )
             return self.modules.setdefault(id(module), seen)
 
-    def _hold_calling_modules(self) -> None:
+    def _hold_ancestors(self, module: nn.Module | None) -> None:
         """A model used only through a method such as `encode` must live until it is named."""
+        while module is not None and id(module) not in self.holders:
+            self.holders[id(module)] = module
+            module = self._parents.get(id(module))
+
+    def _hold_calling_modules(self) -> None:
+        """The same for a model that was made in the window, whose parents are not known."""
         frame: Any = sys._getframe()
         for _ in range(_CALLER_FRAMES):
             if (frame := frame.f_back) is None:
@@ -172,6 +184,13 @@ class Ranges:
                 owner = frame.f_locals.get("self")
                 if isinstance(owner, nn.Module):
                     self.holders[id(owner)] = owner
+
+
+def children(module: nn.Module) -> list[nn.Module]:
+    try:
+        return list(module.children())
+    except (AttributeError, RuntimeError):  # one whose constructor has not run, or has failed
+        return []
 
 
 def _close(opened: OpenRange) -> None:

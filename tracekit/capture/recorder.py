@@ -82,7 +82,8 @@ class Recorder:
         if self._schedule is not None:
             self._begin_step()
         elif not other_profilers.is_running() and (window := self._prepare()):
-            window.start()
+            with signals_held():
+                window.start()
 
     def step(self) -> None:
         schedule = self._schedule
@@ -150,7 +151,8 @@ class Recorder:
             self._prepare()
         if self.window and self._warmup_at is not None:
             if self.number == self._warmup_at + schedule.warmup:
-                self.window.start()
+                with signals_held():
+                    self.window.start()
             if self.window.recording:
                 self.window.begin_step(self.number)
 

@@ -5,9 +5,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -40,19 +41,32 @@ def _find(path: str, owner: Any = torch) -> Any:
 fast_range: Callable[[str], Any] | None = _find("_C._profiler._RecordFunctionFast")
 
 
-def hide_from_compiler(function: F, *, callees: bool) -> F:
-    """Keep torch.compile from compiling the function's own frame, and perhaps those it calls."""
+def _skip_frames(function: Callable[..., Any], callees: str) -> bool:
     frames = _find("_C._dynamo.eval_frame")
-    if not all(
-        hasattr(frames, name)
-        for name in ("set_code_exec_strategy", "_FrameExecStrategy", "_FrameAction")
-    ):
-        hidden: F = torch.compiler.disable(function, recursive=callees)
-        return hidden
+    needed = ("set_code_exec_strategy", "_FrameExecStrategy", "_FrameAction")
+    if not all(hasattr(frames, name) for name in needed):
+        return False
     action = frames._FrameAction
-    strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if callees else action.DEFAULT)
+    strategy = frames._FrameExecStrategy(action.SKIP, getattr(action, callees))
     frames.set_code_exec_strategy(function.__code__, strategy)
-    return function
+    return True
+
+
+def hide_from_compiler(function: F) -> F:
+    """Keep torch.compile from compiling the function, and those that it calls."""
+    hidden: F = function if _skip_frames(function, "SKIP") else torch.compiler.disable(function)
+    return hidden
+
+
+def hide_own_frame(wrapper: F, *, breaks_graph: bool) -> F:
+    """Let torch.compile inline the wrapper, and compile what it calls, but not it by itself.
+
+    The public way also forbids inlining, so it serves only for a call that breaks a graph anyway.
+    """
+    if _skip_frames(wrapper, "DEFAULT") or not breaks_graph:
+        return wrapper
+    hidden: F = torch.compiler.disable(wrapper, recursive=False)
+    return hidden
 
 
 _tracing_context = _find("_guards.TracingContext.try_get")
@@ -86,6 +100,20 @@ def profiler_entries() -> list[Target]:
         return [(legacy, "_prepare_trace"), (legacy, "_start_trace")]
     current = torch.profiler.profile
     return [(legacy, "__enter__"), (current, "prepare_trace"), (current, "start_trace")]
+
+
+@contextlib.contextmanager
+def compiler_left_unloaded() -> Iterator[None]:
+    """The profiler asks whether torch has inductor, which imports it: two seconds, for nothing."""
+    lazy = _find("_lazy_modules")
+    hidden = {"_inductor"} & lazy if isinstance(lazy, set) else set()
+    if hidden:
+        lazy -= hidden
+    try:
+        yield
+    finally:
+        if hidden:
+            lazy |= hidden
 
 
 def profiler_is_running() -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -42,7 +43,7 @@ class Window:
             with_stack=settings.stack,
             **(torch_private.all_threads_options() if settings.all_threads else {}),
         )
-        with other_profilers.ignored():
+        with other_profilers.ignored(), torch_private.compiler_left_unloaded():
             self._profiler.prepare_trace()
 
     def start(self) -> None:
@@ -60,7 +61,7 @@ class Window:
 
     def begin_step(self, number: int) -> None:
         self._ranges.step = number
-        step = OwnRange(f"{STEP_RANGE}{number}")
+        step: Any = OwnRange(f"{STEP_RANGE}{number}")
         step.__enter__()
         self._step = step
         self._ranges.resume()

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
 import signal
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from tracekit.capture import run_folder
 from tracekit.capture.launcher.command import Command
+from tracekit.capture.launcher.inbox import Inbox, open_inbox
 from tracekit.capture.launcher.processes import Processes
-from tracekit.capture.protocol import PLAN_VARIABLE, Event, Message, Plan
+from tracekit.capture.protocol import PLAN_VARIABLE, Plan
 from tracekit.capture.settings import Settings
-from tracekit.errors import TracekitError
 
 _BOOT_FOLDER = Path(__file__).parents[1] / "boot"
 _POLL_SECONDS = 0.05
@@ -54,7 +53,7 @@ def launch(
         run_folder.check(folder, run, force=force, may_join=command.spans_nodes())
         cleanup.enter_context(run_folder.replacing(folder, force=force))
         joining = bool(run_folder.saved_ranks(folder))
-        inbox = cleanup.enter_context(_open_inbox(say))
+        inbox = cleanup.enter_context(open_inbox(say))
         plan = Plan(settings, run, os.fsencode(folder.absolute()), os.fsencode(inbox.path))
         processes = Processes(command.arguments, _environment(plan))
         with processes.running():
@@ -81,55 +80,7 @@ def _environment(plan: Plan) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), PLAN_VARIABLE: text}
 
 
-class _Inbox:
-    def __init__(self, path: Path, pipe: int, say: Callable[[str], None]) -> None:
-        self.path = path
-        self.last_heard = time.monotonic()
-        self._pipe = pipe
-        self._say = say
-        self._unfinished = b""
-        self._messages: list[Message] = []
-
-    def read(self, seconds: float) -> list[Message]:
-        count = len(self._messages)
-        while select.select([self._pipe], [], [], seconds)[0]:
-            *lines, self._unfinished = (self._unfinished + os.read(self._pipe, 65536)).split(b"\n")
-            for line in lines:
-                message = msgspec.json.decode(line, type=Message)
-                if message.event == "status" and message.text not in self.texts("status"):
-                    self._say(message.text)
-                self._messages.append(message)
-            self.last_heard, seconds = time.monotonic(), 0
-        return self._messages[count:]
-
-    def texts(self, event: Event) -> list[str]:
-        return [message.text for message in self._messages if message.event == event]
-
-    def pids(self, event: Event) -> set[int]:
-        return {message.pid for message in self._messages if message.event == event}
-
-    def ended_by_recorder(self) -> bool:
-        return bool(self.pids("ending")) and self.pids("stepping") <= self.pids("ending")
-
-
-@contextlib.contextmanager
-def _open_inbox(say: Callable[[str], None]) -> Iterator[_Inbox]:
-    with contextlib.ExitStack() as cleanup:
-        try:
-            path = Path(
-                cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tracekit-")), "in"
-            )
-            os.mkfifo(path, 0o600)
-            pipe = os.open(path, os.O_RDWR)  # as a writer too, so that it never reads as ended
-        except OSError as error:
-            raise TracekitError(
-                f"Cannot create a temporary file ({error.strerror}); free some space or set TMPDIR."
-            ) from None
-        cleanup.callback(os.close, pipe)
-        yield _Inbox(path, pipe, say)
-
-
-def _supervise(processes: Processes, inbox: _Inbox, say: Callable[[str], None]) -> int:
+def _supervise(processes: Processes, inbox: Inbox, say: Callable[[str], None]) -> int:
     def wait_until(done: Callable[[], object], seconds: float = float("inf")) -> None:
         deadline = time.monotonic() + seconds
         while not done() and time.monotonic() < deadline:
@@ -137,23 +88,34 @@ def _supervise(processes: Processes, inbox: _Inbox, say: Callable[[str], None]) 
                 processes.remember(message.pid)
             processes.pass_signals_on()
 
+    busy_until = 0.0
+
     def lingers() -> bool:
-        cleaned_up = inbox.pids("ending") <= inbox.pids("ended")
-        allowed = _LINGER_SECONDS if cleaned_up else _CLEAN_UP_SECONDS
-        return inbox.ended_by_recorder() and time.monotonic() - inbox.last_heard > allowed
+        nonlocal busy_until
+        if not inbox.ended_by_recorder():
+            return False
+        now = time.monotonic()
+        cleaning_up = (inbox.pids("ending") - inbox.pids("ended")) | inbox.pids("exiting")
+        if any(map(psutil.pid_exists, cleaning_up)):
+            busy_until = min(now, inbox.last_heard + _CLEAN_UP_SECONDS)
+        return now - max(busy_until, inbox.last_heard) > _LINGER_SECONDS
+
+    def all_have_saved() -> bool:
+        recording = inbox.pids("profiling") - inbox.pids("ending")
+        return recording.isdisjoint(process.pid for process in processes.alive())
 
     wait_until(lambda: processes.child.poll() is not None or lingers())
     if processes.child.poll() is None:
         say("The program went on after its recording was complete, so it is being terminated.")
+    wait_until(all_have_saved, _TERMINATE_SECONDS)
     processes.signal_all(signal.SIGTERM)
-    recording = inbox.pids("stepping") - inbox.pids("ending")
-    wait_until(lambda: not recording & {each.pid for each in processes.alive()}, _SAVE_SECONDS)
+    wait_until(all_have_saved, _SAVE_SECONDS)
     wait_until(lambda: not processes.alive(), _TERMINATE_SECONDS)
     processes.signal_all(signal.SIGKILL)
     return processes.child.wait()
 
 
-def _problem(inbox: _Inbox, settings: Settings, code: int, saved: bool) -> str | None:
+def _problem(inbox: Inbox, settings: Settings, code: int, saved: bool) -> str | None:
     if failures := inbox.texts("failed"):
         return failures[0]
     if code < 0 and -code != signal.SIGINT and (not saved or -code != signal.SIGTERM):

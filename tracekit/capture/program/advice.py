@@ -19,6 +19,8 @@ def spelling(source: Source, settings: Settings) -> str:
     """As `--step-on` would ask for it."""
     if settings.step_on:
         return settings.step_on
+    if source.kind == "compiled":
+        return f"function:{source.name}"
     if source.kind == "module":
         module = source.subject() if source.subject else None
         return f"module:{source.name if module is None else path_of(module)}"
@@ -60,7 +62,7 @@ def other_sources(sources: Sources, current: str | None, seen: int) -> list[str]
     """The flags for calls that came more often than steps."""
     found: dict[str, int] = {}
     for (kind, name), count in sources.calls.most_common():
-        flag = f"module:{name}" if kind == "module" else kind
+        flag = {"module": f"module:{name}", "compiled": f"function:{name}"}.get(kind, kind)
         if count > max(seen, 1) and flag != current and kind not in ("function", "graph"):
             found.setdefault(flag, count)
     found.pop("module:NoneType", None)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import re
 import threading
+import weakref
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
 from tracekit.capture import devices, other_profilers, probes, torch_private
@@ -47,6 +51,17 @@ class _ScalerProbe(Probe):
         return args[1] if len(args) > 1 else kwargs.get("optimizer")
 
 
+class _CompiledFunction(Probe):
+    """The profiler must not stop inside one, as torch has a range of its own open there."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__("compiled")
+        self.function = function
+
+    def subject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.function
+
+
 _CREATED = Probe("created")
 _OPTIMIZER = Probe("optimizer")
 _SCALER = _ScalerProbe("scaler")
@@ -64,6 +79,7 @@ class Calls:
         self._listener = listener
         self._sources = sources
         self._asked_for = kind
+        self._probes = weakref.WeakSet(_ALL)
         self._thread = _ThreadCalls()
         self._in_backward = False  # for all threads: on a device, autograd has its own
         self._steps = 0
@@ -79,19 +95,34 @@ class Calls:
         patches.add(Optimizer, "__setstate__", _CREATED)
         patches.add(torch.amp.GradScaler, "step", _SCALER)
         patches.add(torch.cuda.CUDAGraph, "replay", _GRAPH)
-        for probe in _ALL:
+        torch.compile = self._watching_results(torch.compile)
+        for probe in self._probes:
             probe.watcher = self
 
     def stop(self) -> None:
-        for probe in _ALL:
+        for probe in self._probes:
             probe.watcher = None
+        self._probes.clear()
+
+    def _watching_results(self, compile_: Any) -> Any:
+        @functools.wraps(compile_)
+        def compile_and_watch(model: Any = None, *args: Any, **kwargs: Any) -> Any:
+            compiled = compile_(model, *args, **kwargs)
+            if is_dynamo_compiling() or not (self._probes and inspect.isroutine(model)):
+                return compiled
+            probe = _CompiledFunction(model)
+            probe.watcher = self
+            self._probes.add(probe)
+            return probes.wrap(compiled, probe)
+
+        return torch_private.hide_own_frame(compile_and_watch, breaks_graph=False)
 
     def enter(self, kind: str, subject: Any) -> _Call | None:
         thread = self._thread
         if kind == "module":
             if "module" not in thread.inside:
-                if self._in_backward or "dataloader" in thread.inside:
-                    return None  # recomputation, or a dataset's transform
+                if self._in_backward or not thread.inside.isdisjoint(("dataloader", "compiled")):
+                    return None  # recomputation, a dataset's transform, or a graph break
                 if self._asked_for == "module" and not torch_private.is_compiling():
                     self.modules.note(subject)
             if id(subject) in self.modules.wanted:
@@ -156,6 +187,9 @@ class Calls:
         elif kind == "module":
             if self._asked_for != "module" and self.modules.could_be_model(subject):
                 self._candidate(kind, subject)
+        elif kind == "compiled":
+            if not (self._thread.inside or self._in_backward):
+                self._candidate(kind, subject)
         elif kind in ("backward", "function"):
             self._candidate(kind, None)
         elif kind == "graph" and self._optimizer_in_graph:
@@ -176,15 +210,12 @@ class Calls:
             self._candidate("optimizer", optimizer)
 
     def _candidate(self, kind: str, subject: object) -> None:
-        if devices.is_capturing():
+        if devices.is_capturing() or not self._listener.ends_step(kind, subject):
             return
         calls = self._thread.open
         for overdue in [call for call in calls if call.holds_step]:
-            if self._sources.chosen and self._sources.chosen.kind == kind:
-                overdue.holds_step = False
-                self._listener.on_step(may_exit=True)
-        if not self._listener.ends_step(kind, subject):
-            return
+            overdue.holds_step = False
+            self._listener.on_step(may_exit=True)
         self._steps += 1
         # In `with record_function("update"): optimizer.step()`, the step ends with the range.
         fitting = (c for c in calls if c.steps_before == self._steps - 1 and self._holds_one(c))
@@ -200,4 +231,6 @@ class Calls:
 def _identity(call: _Call) -> tuple[str, object]:
     """What is the same each time that the program makes this call."""
     subject = call.subject
+    if call.kind == "compiled":
+        return call.kind, subject
     return call.kind, _DIGITS.sub("", subject) if isinstance(subject, str) else type(subject)

@@ -28,14 +28,15 @@ _exit_now = os._exit
 
 
 class Endings:
-    def __init__(self, finish: Finish) -> None:
-        self.signalled = False
+    def __init__(self, finish: Finish, finish_thread: Finish) -> None:
+        self.signalled: str | None = None
+        self._finish_thread = finish_thread
         self._finish = finish
         self._pid = os.getpid()
         self._raised = False
         self._handlers: dict[int, Any] = {}
         self._thread = threading.local()
-        self._handler = torch_private.hide_from_compiler(_on_signal, callees=True).__get__(self)
+        self._handler = torch_private.hide_from_compiler(_on_signal).__get__(self)
         atexit.register(self._at_exit)
         os._exit = self._exit  # how a forked worker ends, without `atexit`
 
@@ -73,8 +74,9 @@ class Endings:
 
     def _at_exit(self) -> None:
         error = getattr(sys, "last_value", None)
+        raised = None if error is None else f"the program raised {type(error).__name__}"
         if os.getpid() == self._pid:
-            self._finish(None if error is None else f"the program raised {type(error).__name__}")
+            self._finish(self.signalled or raised)
 
     def _exit(self, status: int) -> NoReturn:
         try:
@@ -84,21 +86,37 @@ class Endings:
 
     def _on_thread_end(self, thread: int) -> None:
         if os.getpid() == self._pid and threading.get_ident() == thread:
-            self._finish("the thread that ran the steps ended")
+            self._finish_thread("the thread that ran the steps ended")
 
 
 def _on_signal(endings: Endings, number: int, frame: FrameType | None) -> None:
-    endings.signalled = True
-    try:
-        if os.getpid() == endings._pid:
-            endings._finish(f"the program received {signal.Signals(number).name}")
-    finally:
-        handler = endings._handlers[number]
-        if callable(handler):
-            handler(number, frame)
-        else:
+    endings.signalled = f"the program received {signal.Signals(number).name}"
+    handler = endings._handlers[number]
+    if not callable(handler):
+        try:
+            endings._at_exit()
+        finally:
             signal.signal(number, handler)
             signal.raise_signal(number)
+        return
+
+    # This may be the middle of an operator, where the profiler cannot stop unless the process is
+    # about to die. A handler that means to die sends itself the signal again.
+    def saving_first(send: Callable[..., None]) -> Callable[..., None]:
+        def save_and_send(*arguments: int) -> None:
+            to_itself = arguments[:-1] in ((), (os.getpid(),))
+            if to_itself and arguments[-1] and not callable(signal.getsignal(arguments[-1])):
+                endings._at_exit()
+            send(*arguments)
+
+        return save_and_send
+
+    senders = os.kill, signal.raise_signal
+    os.kill, signal.raise_signal = map(saving_first, senders)
+    try:
+        handler(number, frame)
+    finally:
+        os.kill, signal.raise_signal = senders
 
 
 class _Farewell:

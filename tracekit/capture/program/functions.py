@@ -11,6 +11,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from torch import nn
+from torch.utils.data import get_worker_info
 
 from tracekit.capture import torch_private
 from tracekit.capture.live_objects import live_objects
@@ -65,7 +66,7 @@ class Functions:
         ]
         self._awaited: dict[str, NamedFunction] = {}
         self._judged: dict[CodeType, bool] = {}
-        self._tracer = torch_private.hide_from_compiler(_trace_calls, callees=True).__get__(self)
+        self._tracer = torch_private.hide_from_compiler(_trace_calls).__get__(self)
         for function in self._all:
             function.watcher = watcher
 
@@ -95,7 +96,7 @@ class Functions:
         if sys.gettrace() is self._tracer:
             sys.settrace(None)
         if threading.gettrace() is self._tracer:
-            threading.settrace(None)  # type: ignore[arg-type]
+            threading.settrace(None)
 
     def traced_call(self, frame: FrameType) -> _TracedCall | None:
         code = frame.f_code
@@ -119,7 +120,7 @@ class Functions:
 def _trace_calls(functions: Functions, frame: FrameType, event: str, _: object) -> Any:
     if frame.f_code.co_name in functions._awaited:
         return functions.traced_call(frame)
-    if not functions._awaited:
+    if not functions._awaited or get_worker_info():
         functions.stop_tracing()
     return None
 
@@ -144,8 +145,8 @@ class _TracedCall:
         if entered:
             self._function.leave(entered, returned)
 
-    __call__ = torch_private.hide_from_compiler(_trace, callees=True)
-    __del__ = torch_private.hide_from_compiler(_leave, callees=True)
+    __call__ = torch_private.hide_from_compiler(_trace)
+    __del__ = torch_private.hide_from_compiler(_leave)
 
 
 def _users_modules() -> list[ModuleType]:

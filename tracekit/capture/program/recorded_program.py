@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ class RecordedProgram:
         self._sources = Sources(settings.step_on.partition(":")[0] if settings.step_on else None)
         self._calls = Calls(self, self._sources, settings.step_on)
         self._functions = Functions(settings.annotate, settings.step_on, self._calls)
-        self._endings = Endings(self._finish)
+        self._endings = Endings(self._at_exit, self._finish)
         self._lock = threading.RLock()
         self._recorder: Recorder | None = None
         self._followed: Source | None = None  # the source whose steps the recorder counts
@@ -59,7 +60,8 @@ class RecordedProgram:
         self._told: set[tuple[Event, str]] = set()
         self._last_step: int | None = None  # after which the program is ended
         self._step_ended = self._step_ns = 0
-        self._over = self._profiled = self._other_threads = self._warned_of_silence = False
+        self._window_thread: threading.Thread | None = None
+        self._over = self._retired = self._other_threads = self._warned_of_silence = False
         self._finish_request: str | None = None
 
         self._calls.watch()
@@ -82,7 +84,7 @@ class RecordedProgram:
             self.begin()
 
     def on_activity(self, kind: str) -> None:
-        if self._active_since is not None:
+        if self._active_since is not None or _is_importing_main_in_worker():
             return
         self._active_since = time.monotonic()
         self._job.refresh()
@@ -99,13 +101,15 @@ class RecordedProgram:
 
     def ends_step(self, kind: str, subject: object) -> bool:
         recorder = self._recorder
-        if self._settings.schedule is None:
+        if self._settings.schedule is None or self._retired:
             return False
+        self._other_threads |= self._window_thread not in (None, threading.current_thread())
         if recorder and not recorder.is_on_this_thread():
-            self._other_threads = True
             return False
         with self._lock:
-            in_window = self._profiled and recorder is not None and recorder.number > 0
+            in_window = (
+                self._window_thread is not None and recorder is not None and recorder.number > 0
+            )
             if not self._sources.ends_step(kind, subject, in_window=in_window):
                 self._mention_silence()
                 return False
@@ -114,7 +118,7 @@ class RecordedProgram:
 
     def on_step(self, *, may_exit: bool) -> None:
         with self._lock:
-            if self._recorder and not self._recorder.is_on_this_thread():
+            if self._retired or (self._recorder and not self._recorder.is_on_this_thread()):
                 return
             if self._finish_request:
                 self._finish(self._finish_request)
@@ -138,7 +142,7 @@ class RecordedProgram:
         self._endings.release_signals()
         if self._recorder:
             self._recorder.abandon_after_fork()
-        return not self._profiled
+        return self._window_thread is None
 
     def _advance(self) -> None:
         chosen, recorder = self._sources.chosen, self._recorder
@@ -169,7 +173,8 @@ class RecordedProgram:
         return self._recorder
 
     def before_window(self, recorder: Recorder) -> None:
-        self._profiled = True
+        self._window_thread = threading.current_thread()
+        self._tell("profiling")
         self._endings.guard_window()
         if self._settings.schedule:
             self._functions.wrap_definitions()
@@ -210,7 +215,8 @@ class RecordedProgram:
             awaited = "training begins"
         else:
             return 0
-        self._tell("status", f"Saved. Going on for up to a minute, in case {awaited}.")
+        if not self._settings.keep_running:
+            self._tell("status", f"Saved. Going on for up to a minute, in case {awaited}.")
         return int(self._job.agree(f"doubt/{source.kind}/{source.count}", str(steps)) or steps)
 
     def _mention_silence(self) -> None:
@@ -224,6 +230,7 @@ class RecordedProgram:
 
     def _end(self) -> None:
         self._endings.release_signals()
+        self._explain()
         if self._settings.keep_running or self._endings.signalled:
             self._stand_down()
             return
@@ -232,6 +239,12 @@ class RecordedProgram:
             wait_for_ranks(self._writer, self._settings.ranks, self._step_ns)
             self._tell("ending")
         self._endings.end_program(lambda: self._tell("ended"))
+
+    def _at_exit(self, cause: str | None) -> None:
+        self._finish(cause)
+        self._explain()
+        if not self._retired:
+            self._tell("exiting")
 
     def _finish(self, cause: str | None) -> None:
         recorder = self._recorder
@@ -247,14 +260,23 @@ class RecordedProgram:
         elif recorder:
             with self._reporting():
                 recorder.finish(cause or ("the program ended" if self._settings.schedule else None))
-        explained = any(event in ("failed", "nothing") for event, _ in self._told)
-        if not (self._writer.has_saved or explained) and self._writer.is_wanted():
-            postponed = bool(recorder and recorder.postponed)
-            text = advice.why_nothing(
-                self._sources, self._settings, postponed=postponed, threads=self._other_threads
-            )
-            self._tell("nothing" if self._active_since else "idle", text)
         self._over = True
+
+    def _explain(self) -> None:
+        """Say why nothing was saved of the steps that were last followed."""
+        recorder = self._recorder
+        if self._retired or (recorder and recorder.saved) or not self._writer.is_wanted():
+            return
+        text = advice.why_nothing(
+            self._sources,
+            self._settings,
+            postponed=bool(recorder and recorder.postponed),
+            threads=self._other_threads,
+        )
+        if self._writer.has_saved:
+            self._tell("status", f"The recording is of earlier steps than you may want. {text}")
+        else:
+            self._tell("nothing" if self._active_since else "idle", text)
 
     def _retire(self) -> None:
         self._tell("nothing", "The program makes its own recording; run it with python instead.")
@@ -275,7 +297,7 @@ class RecordedProgram:
         return not self._writer.has_saved and bool(run_folder.saved_ranks(self._writer.folder))
 
     def _stand_down(self) -> None:
-        self._over = True
+        self._over = self._retired = True
         self._calls.stop()
         self._functions.stop()
         _GROUP.watcher = None
@@ -295,6 +317,11 @@ class RecordedProgram:
         if (event, text) not in self._told:
             self._told.add((event, text))
             send(self._plan, event, text)
+
+
+def _is_importing_main_in_worker() -> bool:
+    """A spawned process does not know yet what it is a worker of."""
+    return "--multiprocessing-fork" in sys.orig_argv and multiprocessing.parent_process() is None
 
 
 class _Joined:

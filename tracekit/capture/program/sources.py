@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-_BEST_FIRST = ("function", "graph", "optimizer", "backward", "dataloader", "module")
-GUESSES = ("dataloader", "module")
+GUESSES = ("dataloader", "module", "compiled")
+_BEST_FIRST = ("function", "graph", "optimizer", "backward", *GUESSES)
 _PATIENCE = {"optimizer": 8}  # further calls of a rival before the chosen source is given up
 _MOST_SOURCES = 4096
 
@@ -16,7 +16,7 @@ _MOST_SOURCES = 4096
 @dataclass(eq=False)
 class Source:
     kind: str
-    name: str  # of the subject's class
+    name: str  # of the subject's class, or of a compiled function
     subject: weakref.ref[Any] | None
     count: int = 0
     last: int = 0  # the ticks of its latest call and of the one before
@@ -68,9 +68,9 @@ class Sources:
         return source is self.chosen
 
     def _source(self, kind: str, subject: object) -> Source:
-        name = type(subject).__name__
+        name = getattr(subject if kind == "compiled" else type(subject), "__name__", "")
         source = self._sources.get((kind, id(subject)))
-        if source is None or source.is_gone:
+        if source is None or (source.subject and source.subject() is not subject):
             chosen = self.chosen
             reference = None if subject is None else weakref.ref(subject)
             if chosen and chosen.is_gone and (chosen.kind, chosen.name) == (kind, name):
@@ -80,8 +80,6 @@ class Sources:
             if len(self._sources) > _MOST_SOURCES:
                 self._sources = {k: s for k, s in self._sources.items() if not s.is_gone}
             self._sources[kind, id(subject)] = source
-        if source.subject is not None and source.subject() is not subject:
-            source = self._sources[kind, id(subject)] = Source(kind, name, weakref.ref(subject))
         return source
 
     def _may_count(self, source: Source) -> bool:
