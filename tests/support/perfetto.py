@@ -63,8 +63,9 @@ class Engine:
             reply.MergeFromString(self._receive())
         if result.error:
             raise PerfettoError(result.error)
-        rows = QueryResultIterator(result.column_names, result.batch)
-        return [tuple(getattr(row, column) for column in result.column_names) for row in rows]
+        columns = [f"column{index}" for index in range(len(result.column_names))]
+        rows = QueryResultIterator(columns, result.batch)
+        return [tuple(getattr(row, column) for column in columns) for row in rows]
 
     def complaints(self):
         """Errors and losses, and what is said about arrows although it counts as neither."""

@@ -23,7 +23,6 @@ class Report:
         self.folder, self.ranks = folder, len(sources)
         if exports is None:
             exports = list(RUN_EXPORTS) if self.ranks <= MOST_RANKS else []
-        exports = [name for name in exports if name != "html" or hasattr(Summary, "to_html")]
         self._outputs = {name: folder / RUN_EXPORTS[name] for name in exports}
         self._timelines = {name: path for name, path in self._outputs.items() if name != "html"}
         options = dataclasses.replace(options, keep_arguments=bool(self._timelines))
@@ -36,7 +35,7 @@ class Report:
     def save(self) -> tuple[list[str], list[TraceWarning]]:
         """The names of what was written, and what went wrong. One failure spares the rest."""
         written, warnings = [], []
-        groups = [["html"]] * ("html" in self._outputs) + [list(self._timelines)]
+        groups = [list(self._timelines), ["html"] if "html" in self._outputs else []]
         for names in filter(None, groups):
             try:
                 warnings += self._write(names)
@@ -46,7 +45,7 @@ class Report:
                 lost = " and ".join(RUN_EXPORTS[name] for name in names)
                 message = f"{cause} The run is whole, but has no new {lost}."
                 warnings.append(TraceWarning("export_failed", message))
-        return [RUN_EXPORTS[name] for name in RUN_EXPORTS if name in written], warnings
+        return [RUN_EXPORTS[name] for name in written], warnings
 
     def _write(self, names: list[str]) -> list[TraceWarning]:
         if names != ["html"]:

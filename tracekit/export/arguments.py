@@ -26,11 +26,23 @@ _MEMORY_KEYS = {
     "Total Reserved": "total_reserved",
 }
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_LONG_NUMBER = re.compile(rb"[0-9]{19}")
+_LONG_NUMBER = b"0" * 19
+_QUOTE = ord('"')
 
 
 def column(texts: list[bytes]) -> Column:
     return np.fromiter(texts, dtype=object, count=len(texts))
+
+
+def holding(texts: list[bytes], wanted: bytes, translation: bytes | None = None) -> list[int]:
+    """Which objects hold `wanted`. One search through them all is far faster than one in each."""
+    joined = b"".join(texts).translate(translation)
+    found, at = [], joined.find(wanted)
+    while at >= 0:
+        found.append(at)
+        at = joined.find(wanted, at + len(wanted))
+    ends = np.cumsum(list(map(len, texts))) if found else []
+    return list(dict.fromkeys(np.searchsorted(ends, found, side="right").tolist()))
 
 
 def each_value(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -78,7 +90,7 @@ class SliceArguments:
         """Pieces that make up each slice's object, after its opening brace."""
         own = self.own(slices) if own is None else own
         labels, has_labels = self._label_texts(slices)
-        has_own = np.fromiter([b'"' in text for text in own], dtype=bool, count=len(own))
+        has_own = np.fromiter([_QUOTE in text for text in own], dtype=bool, count=len(own))
         comma = column([b"", b","])[(has_labels & has_own).astype(np.int8)]
         return [labels, comma, column([text[1:] for text in own])]
 
@@ -94,10 +106,13 @@ class SliceArguments:
         return found
 
     def _mended(self, texts: list[bytes]) -> list[bytes]:
-        if b"0" * 19 in b"".join(texts).translate(_DIGITS_AS_ZEROS):
-            texts = [rewritten(t, _spell_out) if _LONG_NUMBER.search(t) else t for t in texts]
+        for index in holding(texts, _LONG_NUMBER, _DIGITS_AS_ZEROS):
+            texts[index] = rewritten(texts[index], _spell_out)
         if self._is_unfinished:  # its end is settled already, and must not be guessed again
-            texts = [re.sub(rb'"finished"\s*:\s*false', b'"unfinished":true', t) for t in texts]
+            for index in holding(texts, b'"finished"'):
+                texts[index] = re.sub(
+                    rb'"finished"\s*:\s*false', b'"unfinished":true', texts[index]
+                )
         return texts
 
     def _memory_texts(self, index: Ints) -> list[bytes]:

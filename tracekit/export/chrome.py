@@ -38,12 +38,12 @@ def _write_rank(events: EventList, timeline: Timeline, ids: Iterator[int]) -> li
     excerpt = timeline.excerpt
     pids = {group: next(ids) for group in timeline.groups}
     for group, pid in pids.items():
-        events.describe((pid, pid), "process", f"rank {excerpt.rank}: {group}", pid)
+        events.describe((pid, pid), "process", _before_id(f"rank {excerpt.rank}: {group}"), pid)
     sites: list[Site] = []
     for lane in timeline.lanes:
         tid = next(ids)
         sites.append((pids[lane.group], tid))
-        events.describe(sites[-1], "thread", lane.name, tid)
+        events.describe(sites[-1], "thread", _before_id(lane.name), tid)
     events.slices(
         timeline.slices,
         shift_ns=excerpt.shift_ns,
@@ -60,3 +60,8 @@ def _write_rank(events: EventList, timeline: Timeline, ids: Iterator[int]) -> li
         LaneNote(*site, lane.track, lane.holds_calls)
         for site, lane in zip(sites, timeline.lanes, strict=True)
     ]
+
+
+def _before_id(name: str) -> str:
+    """Perfetto shows a pid or tid after each name, which would make `stream 7` `stream 7 12`."""
+    return f"{name} ·" if name[-1:].isdigit() else name

@@ -9,15 +9,22 @@ from tracekit.analysis.attribution import Attribution, Places
 from tracekit.analysis.launches import find_launches
 from tracekit.analysis.roles import Role
 from tracekit.errors import TracekitError
-from tracekit.events import NONE, Ints, Kind, Mask
+from tracekit.events import NONE, Events, Ints, Kind, Mask
 from tracekit.export.choice import Choice
 from tracekit.export.slices import INSTANT, Slices, Texts, batches
 from tracekit.numbering import numbered
+from tracekit.run_format import CENSUS_MARK, RELEASE_MARK
 
-MEMORY_EVENT = "[memory]"
+MEMORY_CATEGORY = "cpu_instant_event"
 
+_MEMORY_EVENT = "[memory]"
 _PLACED_AT_ONCE = 1 << 17
 _UNPLACED = (Kind.DEVICE_ANNOTATION, Kind.DEVICE_SYNC, Kind.UNSUPPORTED, Kind.OTHER)
+
+
+def is_memory_mark(events: Events) -> Mask:
+    """The recorder's own marks, which torch records as operators."""
+    return events.named(lambda name: name.startswith((CENSUS_MARK, RELEASE_MARK)))
 
 
 class Excerpt:
@@ -69,8 +76,8 @@ class Excerpt:
             memory.time,
             duration=INSTANT,
             lane=memory.track,
-            name=names.number(MEMORY_EVENT),
-            category=categories.number("cpu_instant_event"),
+            name=names.number(_MEMORY_EVENT),
+            category=categories.number(MEMORY_CATEGORY),
             row=len(self.events) + np.arange(len(memory.time)),
             step=place.step,
             phase=place.phase,

@@ -9,11 +9,12 @@ import re
 import numpy as np
 
 from tracekit.analysis.arrays import absent, take
-from tracekit.analysis.nesting import Nest
+from tracekit.analysis.nesting import Nest, repeats_ancestor
+from tracekit.analysis.owners import Part, Reason
 from tracekit.analysis.phases import Phase
 from tracekit.analysis.roles import Role
 from tracekit.events import MODULE_PREFIX, NONE, STEP_PREFIX, Ints, Kind, Mask
-from tracekit.export.excerpt import Excerpt
+from tracekit.export.excerpt import MEMORY_CATEGORY, Excerpt, is_memory_mark
 from tracekit.export.module_spans import (
     lineages,
     module_spans,
@@ -45,6 +46,10 @@ class PluginSlices:
         self._in_tree = kept & (events.of_kind(Kind.OP) | self._is_collective)
         for role in (Role.STEP, Role.MODULE, Role.DATA, Role.OPTIMIZER):
             self._in_tree |= kept & (roles == role)
+        # It would also count a module twice while it is inside itself.
+        owners = self._attribution.owners
+        repeats = repeats_ancestor(owners.nest.parent, events.name[owners.row])
+        self._in_tree[owners.row[repeats & owners.is_call & (owners.part == Part.FORWARD)]] = False
 
         self.external_id = absent(len(events))  # of the operator that each row is, or is joined to
         self._wrapped = self._join_launches(kept)
@@ -78,12 +83,19 @@ class PluginSlices:
         ids[self._in_tree] = np.flatnonzero(self._in_tree) + 1
         calls = np.flatnonzero(kept & (events.kind == Kind.RUNTIME))
         track, start, end = events.track[calls], events.start[calls], events.end(calls)
-        ids[calls] = 0
-        is_range = np.isin(attribution.roles, (Role.STEP, Role.MODULE))
-        # Work is communication to the plugin only if it is joined to the collective's own range.
-        for holders in map(np.flatnonzero, (self._in_tree & ~is_range, self._is_collective)):
-            around = take(holders, Nest.of(events, holders).at(track, start, end))
-            ids[calls[around >= 0]] = around[around >= 0] + 1
+        is_range = np.isin(attribution.roles, (Role.STEP, Role.MODULE)) | self._is_collective
+        ops, collectives = map(np.flatnonzero, (self._in_tree & ~is_range, self._is_collective))
+        op = take(ops, Nest.of(events, ops).at(track, start, end))
+        ids[calls] = op + 1
+
+        # Work is communication to the plugin only if it has the id of the collective's range. So
+        # the range takes the operator's id; where that is taken, the launch takes the range's.
+        collective = take(collectives, Nest.of(events, collectives).at(track, start, end))
+        among = np.flatnonzero(collective >= 0)
+        lent = among[op[among] >= 0]
+        lent = lent[np.unique(op[lent], return_index=True)[1]]
+        ids[collective[lent]] = op[lent] + 1
+        ids[calls[among]] = ids[collective[among]]
 
         in_call = (work.launch >= 0) & np.append(owners.is_call, False)[work.place.owner]
         launch, call = work.launch[in_call], owners.row[work.place.owner[in_call]]
@@ -96,7 +108,7 @@ class PluginSlices:
     def _source_slices(self, rows: Ints) -> Slices:
         attribution, events = self._attribution, self.excerpt.events
         slices, kind, role = self.excerpt.slices(rows), events.kind[rows], attribution.roles[rows]
-        is_call = role == Role.MODULE
+        is_call = (role == Role.MODULE) & self._in_tree[rows]
         is_recast = is_call | (role == Role.DATA) | (role == Role.OPTIMIZER)
         calls = slices[is_call]
         calls.module = attribution.tree.of_name[calls.name]
@@ -113,6 +125,7 @@ class PluginSlices:
         slices.category[is_recast | (kind == Kind.OP)] = self._operator
         slices.category[is_call] = self.module_category
         slices.category[kind == Kind.RUNTIME] = self.categories.number("runtime")
+        slices.category[is_memory_mark(events)[rows]] = self.categories.number(MEMORY_CATEGORY)
         slices.lane = slices.lane * 2 + ((kind == Kind.PYTHON) & ~self._in_tree[rows])
         return slices
 
@@ -126,6 +139,12 @@ class PluginSlices:
         order = np.lexsort((nodes.start, parent, nodes.lane))
         nodes, at = nodes[order], at[order]
         nodes.phase[:] = Phase.BACKWARD
+        # A whole bucket's all-reduce is not the work of the module whose gradient filled it.
+        work = attribution.work
+        sync = work.place.owner[work.is_collective & (work.place.reason == Reason.GRADIENT_SYNC)]
+        while len(sync := sync[sync >= 0]):
+            nodes.module[np.isin(at, sync)] = NONE
+            sync = owners.nest.parent[sync[~owners.is_node[sync]]]
         apart = run_starts(parent[order]) | new_passes(attribution, nodes.start)
 
         # A node inside another, as in reentrant checkpointing, is under the other's spans already.

@@ -19,6 +19,7 @@ _KEPT_KEYS = re.compile(
     r"schemaVersion|deviceProperties|distributedInfo|baseTimeNanoseconds|displayTimeUnit"
     r"|record_shapes|profile_memory|with_(?:stack|flops|modules)|\w+_version"
 )
+_SLASH, _BACKSLASH = b"/\\"
 _ROOT = r"(?<![\w.)\]>/\\])(?:(?:~\w*|\.\.?)?/|[A-Za-z]:[\\/]|\\\\)"
 _NAME = r"[^\\/\n\"';:<>|]"
 _HOME = re.compile(rf"{_ROOT}(?:home|Users)[\\/]+[\w.@-]+(?![\w.@-]|{_NAME}*[\\/])")
@@ -69,7 +70,7 @@ class Scrubber:
         return value
 
     def json(self, text: bytes) -> bytes:
-        is_suspect = b"/" in text or b"\\" in text
+        is_suspect = _SLASH in text or _BACKSLASH in text
         if is_suspect or (self._host_names and self._host_names.search(text.decode())):
             return rewritten(text, self.value)
         return text

@@ -14,7 +14,7 @@ from tracekit.analysis.conditions import conditions_of
 from tracekit.analysis.phases import Phase
 from tracekit.errors import TracekitError
 from tracekit.events import Ints, Kind
-from tracekit.export.arguments import Column, SliceArguments, column
+from tracekit.export.arguments import Column, SliceArguments, column, holding
 from tracekit.export.arrows import find_arrows
 from tracekit.export.excerpt import Excerpt
 from tracekit.export.json_events import EventList, Site, numbers, packed
@@ -173,7 +173,8 @@ class _Arguments:
     def __call__(self, slices: Slices) -> list[Column]:
         own = self._common.own(slices)
         for key, harmless in _OWN_KEYS.items():
-            own = [text.replace(key, harmless) if key in text else text for text in own]
+            for index in holding(own, key):
+                own[index] = own[index].replace(key, harmless)
         at = np.flatnonzero(self._layout.is_module(slices))
         for index, key in zip(at.tolist(), self._module_ids(slices[at]).tolist(), strict=True):
             own[index] = self._of_module[key]

@@ -10,7 +10,7 @@ from tracekit.analysis.roles import Role
 from tracekit.events import NONE, Ints, Kind
 from tracekit.export.arrows import find_arrows
 from tracekit.export.counters import find_counters
-from tracekit.export.excerpt import Excerpt
+from tracekit.export.excerpt import Excerpt, is_memory_mark
 from tracekit.export.lanes import first_fit
 from tracekit.export.module_spans import (
     merge_runs,
@@ -65,6 +65,7 @@ class Timeline:
             Purpose.MAIN_THREAD
         )
         purpose[role == Role.STEP] = Purpose.STEPS
+        purpose[is_memory_mark(events)[rows]] = Purpose.MEMORY
         if not excerpt.choice.python:  # the few frames that are left mark phases
             purpose[purpose == Purpose.PYTHON] = Purpose.PROFILER
 
