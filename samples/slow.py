@@ -24,7 +24,7 @@ class Documents(Dataset[tuple[Tensor, int]]):
         return self.count
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        time.sleep(0.003)  # stands for a read from network storage
+        time.sleep(0.005)  # stands for a read from network storage
         generator = torch.Generator().manual_seed(index)
         return torch.randint(VOCABULARY, (LENGTH,), generator=generator), index % 2
 

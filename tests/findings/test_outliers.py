@@ -63,6 +63,13 @@ def test_the_same_operators_count_only_on_the_same_inputs(tmp_path, shapes, expe
     assert codes(stack(block).summary(tmp_path)) == expected
 
 
+def test_kernels_that_no_operator_launches_count_too(tmp_path):
+    trace = stack(lambda trace, index: trace.kernel("triton_", 1000 if index == 5 else 100))
+    finding = only(trace.summary(tmp_path), "module_outlier")
+    assert finding["module"] == "Block_5"
+    assert "--by kernel" in finding["advice"]
+
+
 def test_a_module_that_is_called_more_often_is_no_outlier(tmp_path):
     def body(trace):
         for index in [0, 1, 2, 3, 3, 3, 3, 3]:

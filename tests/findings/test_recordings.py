@@ -198,8 +198,8 @@ class Gate(nn.Module):
 
     def forward(self, x):
         x = x.sin()
-        if self.breaks and x.sum() > 0:
-            x = x + 1
+        if self.breaks:
+            time.sleep(0.02)  # which no graph can hold
         return x.cos()
 
 
@@ -210,6 +210,7 @@ def compiled():
     torch.compiler.reset()
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
 def test_graph_breaks(summary, compiled):
     x = torch.ones(4)
     broken, whole = compiled(Gate(breaks=True)), compiled(Gate(breaks=False))

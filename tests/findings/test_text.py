@@ -19,7 +19,7 @@ def test_a_healthy_program_is_told_so(tmp_path):
 
 def test_the_three_costliest_are_shown_and_the_rest_named(tmp_path):
     summary = loop(many_faults).load(tmp_path).summary()
-    order = ["input_bound", "float32_matmul", "exposed_communication", "host_sync"]
+    order = ["input_bound", "exposed_communication", "float32_matmul", "host_sync"]
     assert codes(summary.to_dict()) == order
     text = summary.to_text()
     closing = text[text.index("input_bound:") :].splitlines()

@@ -14,7 +14,8 @@ from tracekit.events import NONE, Ints, Mask
 
 @dataclass(frozen=True)
 class Contrast:
-    outside_ops: bool  # most of the extra time is in no operator
+    own_kernels: bool  # most of the extra time is in kernels that belong to no operator
+    outside_ops: bool  # most of it is in neither
     extra_calls: bool  # most of it is in operators that the other calls less often, or never
     op: str  # the operator with the most extra time
     source: str | None  # where that time was spent
@@ -48,15 +49,18 @@ def contrast(window: Window, module: int, other: int, parts: list[Part]) -> Cont
     excess = _total_ns(window, module, parts) - _total_ns(window, other, parts)
     added = np.where(calls > other_calls, extra, 0)
     extra_calls = bool(added.sum() * 2 > excess)
-    outside_ops = not on_device and bool(extra.sum() * 2 < excess)
+    in_kernels = _compiled_ns(window, module, parts) - _compiled_ns(window, other, parts)
+    outside_ops = bool(extra.sum() * 2 < excess)
+    own_kernels = outside_ops and (on_device or in_kernels * 2 > excess)
     op = (added if extra_calls else extra).argmax()
-    if outside_ops or not ours.any():
+    if outside_ops:
         site = site_at(ledger, *_longest_pause(window, module))
     else:
         costliest_call = np.where(ours & (called_as == op), own_ns, -1).argmax()
         site = site_of(ledger, ledger.attribution.ops[costliest_call])
     return Contrast(
-        outside_ops=outside_ops,
+        own_kernels=own_kernels,
+        outside_ops=outside_ops and not own_kernels,
         extra_calls=extra_calls,
         op=events.names[op].removeprefix(NODE_PREFIX),
         source=site.source,
@@ -79,6 +83,13 @@ def _longest_pause(window: Window, module: int) -> tuple[int, int]:
     pauses = np.r_[start[stretch], busy.end[between]], np.r_[busy.start[between], end[stretch]]
     longest = (pauses[1] - pauses[0]).argmax()
     return host.track[own[stretch]], (pauses[0][longest] + pauses[1][longest]) // 2
+
+
+def _compiled_ns(window: Window, module: int, parts: list[Part]) -> int:
+    host, owners = window.ledger.host, window.ledger.attribution.owners
+    in_kernel = np.append(~owners.is_call & ~owners.is_node, False)[host.place.owner]
+    counts = in_kernel & _within(window, module, host.place.module)
+    return int(host.cpu_ns[counts & np.isin(host.place.part, parts)].sum())
 
 
 def _total_ns(window: Window, module: int, parts: list[Part]) -> int:

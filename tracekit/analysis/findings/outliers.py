@@ -9,7 +9,7 @@ import numpy as np
 
 from tracekit.analysis.arrays import Intervals, sum_by
 from tracekit.analysis.findings.contrast import Contrast, contrast
-from tracekit.analysis.findings.siblings import Peers, peer_groups
+from tracekit.analysis.findings.siblings import FEWEST_PEERS, Peers, peer_groups
 from tracekit.analysis.findings.sites import Site
 from tracekit.analysis.findings.window import SCHEDULER_DELAY_NS, Window
 from tracekit.analysis.ledger import Ledger
@@ -17,7 +17,7 @@ from tracekit.analysis.nesting import with_descendants
 from tracekit.analysis.owners import Part
 from tracekit.analysis.results import Finding
 from tracekit.analysis.roles import Role
-from tracekit.events import NONE, Ints
+from tracekit.events import NONE, Ints, Mask
 from tracekit.units import counted, duration
 
 # Caches and clocks move equal modules by a third. Twice, even in its best steps, is different work.
@@ -35,7 +35,7 @@ _PARTS = (Part.FORWARD, Part.BACKWARD)
 class _Outlier:
     module: int
     peers: list[int]
-    is_mid_stack: bool
+    is_stack: bool
     parts: list[Part]
     time_ns: float
     usual_ns: float
@@ -105,21 +105,20 @@ def _outliers(alike: Peers, fast: Ints, usual: Ints, least: float) -> Iterator[_
     slow: dict[int, list[Part]] = {}
     for part in _PARTS:
         members = np.array(group)[usual[group, part] > 0]
-        if len(members) >= 3:
-            time = usual[members, part]
-            typical = np.median(time)
-            is_slow = fast[members, part] >= _RATIO * typical
-            # Where the rest differ as much among themselves, there is no norm to depart from.
-            agree = (time < _RATIO * typical) & (time * _RATIO > typical)
-            for module in members[is_slow] if agree.sum() * 3 >= len(members) * 2 else []:
-                slow.setdefault(int(module), []).append(part)
+        for module in members[_stand_out(fast[members, part], usual[members, part])].tolist():
+            slow.setdefault(module, []).append(part)
     for module, parts in slow.items():
         peers = [each for each in group if each not in slow and usual[each, parts].all()]
         time = usual[:, parts].sum(axis=1)
         norm = float(np.median(time[peers])) if peers else np.inf
         if fast[module, parts].sum() - norm >= least:
-            is_mid_stack = alike.is_stack and peers[0] < module < peers[-1]
-            yield _Outlier(module, peers, is_mid_stack, parts, float(time[module]), norm)
+            yield _Outlier(module, peers, alike.is_stack, parts, float(time[module]), norm)
+
+
+def _stand_out(fast: Ints, usual: Ints) -> Mask:
+    """If over a third are slow, that is the design, such as layers of two alternating kinds."""
+    slow: Mask = fast >= _RATIO * (np.median(usual) if len(usual) else 0)
+    return slow & bool(slow.sum() * FEWEST_PEERS <= len(usual))
 
 
 def _judge(window: Window, outlier: _Outlier, usual: Ints) -> Finding | None:
@@ -146,6 +145,10 @@ def _judge(window: Window, outlier: _Outlier, usual: Ints) -> Finding | None:
 def _explain(window: Window, outlier: _Outlier, difference: Contrast) -> tuple[str, str] | None:
     """The evidence and the advice; None if it may only have larger inputs or parameters."""
     module = window.ledger.attribution.tree.modules[outlier.module]
+    if difference.own_kernels:
+        table = "kernel" if window.summary.on_device else "range"
+        advice = f"Compare its code with {{peer}}'s; --by {table} lists the kernels."
+        return ("in compiled or custom kernels", advice) if outlier.is_stack else None
     if difference.same_inputs is False and not difference.outside_ops:
         return None
     if difference.outside_ops:
@@ -163,7 +166,8 @@ def _explain(window: Window, outlier: _Outlier, difference: Contrast) -> tuple[s
             "torch.set_flush_denormal(True)."
         )
     # A stack that shrinks or grows its data is slowest at an end, never in the middle.
-    if module.parameters and outlier.is_mid_stack:
+    in_the_middle = outlier.peers[0] < outlier.module < outlier.peers[-1]
+    if module.parameters and outlier.is_stack and in_the_middle:
         return f"mostly in {difference.op}", (
             "It runs the same operators as {peer}. Record with --shapes to compare their inputs."
         )

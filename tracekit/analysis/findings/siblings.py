@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tracekit.analysis.module_tree import ModuleTree
 from tracekit.analysis.results import ModuleRow
 
-_FEWEST = 3  # of two, neither is the odd one
+FEWEST_PEERS = 3  # of two, neither is the odd one
 
 
 class Peers(NamedTuple):
@@ -31,7 +31,7 @@ def peer_groups(tree: ModuleTree, rows: list[ModuleRow]) -> list[Peers]:
         for key, index in members:
             if not rows[index].shared:
                 found[key, build[index], rows[index].calls].append(index)
-        return [group for group in found.values() if len(group) >= _FEWEST]
+        return [group for group in found.values() if len(group) >= FEWEST_PEERS]
 
     groups = []
     for siblings in children.values():
