@@ -53,20 +53,29 @@ def run_script(folder, text):
     ).stdout.split()
 
 
-def test_a_script_without_a_main_guard_runs_once(tmp_path):
+@pytest.mark.parametrize(
+    ("before", "forks"),
+    [
+        ("", 2 * (sys.platform == "linux")),
+        ("sys.modules['torch'] = sys", 0),
+        ("threading.Thread(target=threading.Event().wait, daemon=True).start()", 0),
+    ],
+    ids=["alone", "beside torch", "beside a thread"],
+)
+def test_a_script_without_a_main_guard_runs_once(tmp_path, before, forks):
     traces = train(2)
     for trace in traces:
         trace.header["padding"] = " " * 5_000_000
     write(traces, tmp_path / "job")
     output = run_script(
         tmp_path,
-        "import os, sys, tracekit\n"
+        f"import os, sys, threading, tracekit\n{before}\n"
         "os.sched_getaffinity = lambda _: {0, 1}\n"
         "os.register_at_fork(before=lambda: print('forked'))\n"
         "print(len(tracekit.load('job').summary().to_dict()['ranks']))\n"
         "print('tracekit.api.processes' in sys.modules)\n",
     )
-    assert output == ["2", "True"]
+    assert output == [*["forked"] * forks, "2", "True"]
 
 
 def test_one_trace_is_read_in_this_process(job, tmp_path):

@@ -36,7 +36,7 @@ def dispatch(
         if executor is None and (jobs := _default_jobs(sources)) > 1:
             from tracekit.api.processes import LocalProcesses
 
-            executor = stack.enter_context(LocalProcesses(jobs))
+            executor = stack.enter_context(LocalProcesses(min(jobs, len(sources))))
         progress = options.progress if executor or len(sources) > 1 else None
         if progress:
             stack.callback(progress, "", 1)

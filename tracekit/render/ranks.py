@@ -174,7 +174,7 @@ def _opening(results: Results, across: AcrossRanks) -> Section:
 
 
 def _job_conditions(results: Results) -> Conditions:
-    """The first rank's, with every kind of device, and named for what the sources have in common."""
+    """The first rank's, with every kind of device, named for what the sources have in common."""
     each = [result.summary.conditions for result in results.ranks]
     devices = list(dict.fromkeys(name for conditions in each for name in conditions.devices))
     name, *others = {conditions.source for conditions in each}
