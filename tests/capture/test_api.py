@@ -3,8 +3,10 @@
 import contextlib
 import copy
 import errno
+import gc
 import os
 import signal
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -237,3 +239,28 @@ def test_ctrl_c_during_saving_comes_after_it(monkeypatch, request):
         profiled(X.cos, output="run")
     run = Recorded(tracekit.load("run").path)
     assert (run.steps(), run.warnings) == ([1, 2], {})
+
+
+def test_recording_keeps_no_tensor_alive():
+    alive = []
+
+    def step():
+        alive.append(sum(tensor() is not None for tensor in made))
+        held[:] = [torch.ones(2)]
+        made.append(weakref.ref(held[0]))
+
+    held, made = [], []
+    gc.disable()
+    try:
+        profiled(step, Schedule(repeat=2), memory=True)
+    finally:
+        gc.enable()
+    assert alive == [0, *[1] * 23]
+
+
+def test_an_uncalled_root_that_is_dropped_in_the_window_keeps_its_name():
+    model = nn.ModuleDict({"encoder": nn.Linear(4, 4)})
+    with tracekit.record(whole=True) as recording:
+        model["encoder"](X)
+        del model
+    assert Recorded(recording.run.path).calls()["ModuleDict.encoder"] == 1

@@ -226,21 +226,22 @@ def test_ranges_and_annotations_stay_whole_around_the_optimizer(tmp_path):
     import torch.nn.functional as F
     from torch.profiler import record_function
     Net.encode = lambda self, x: self.first(x)
+    stored = {"step": train_step}
     model.add_module('tête "a" \\ 模', nn.Tanh())
     optimizer = Descent(model.parameters())
     for step in range(30):
         with record_function('données "x" \\ 数'):
             F.softplus(getattr(model, 'tête "a" \\ 模')(model.encode(x)))
         with record_function("update"):
-            train_step(optimizer)
+            stored["step"](optimizer)
     """
     flags = ("--annotate", "encode,F.softplus", "--annotate", "train_step,absent")
     run = record_script(tmp_path, body, *flags, output='ré "sultat" \\ 果')
     names = ('données "x" \\ 数', "update", "encode", "F.softplus", "train_step")
     assert {name: run.ranges().get(name) for name in names} == dict.fromkeys(names, 5)
     assert run.calls()['Net.tête "a" \\ 模'] == 5
-    assert list(run.warnings) == ["annotation_not_found"]
-    assert "absent" in run.warnings["annotation_not_found"]
+    assert list(run.warnings) == ["annotation_missing"]
+    assert "absent" in run.warnings["annotation_missing"]
     assert_properly_nested(run.events())
 
 
@@ -312,3 +313,13 @@ def test_a_loop_on_another_thread_is_followed_there(tmp_path, length, steps):
     assert (run.steps(), run.calls()["Net"]) == (steps, len(steps))
     assert "another thread (trainer)" in run.stderr
     assert "Traceback" not in run.stderr
+
+
+def test_a_thread_for_each_step_is_pointed_to_whole(tmp_path):
+    body = """
+    while True:
+        request = threading.Thread(target=lambda: model(x).sum().backward())
+        request.start()
+        request.join()
+    """
+    assert "--whole --all-threads" in record_script(tmp_path, body, status=1).stderr

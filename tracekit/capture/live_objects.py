@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from itertools import chain, compress, starmap, tee
+from itertools import chain, compress, starmap
 from typing import Any
 
 
@@ -16,5 +16,8 @@ def live_objects(*kinds: type) -> list[Any]:
             waiting += type.__subclasses__(kind)
     # No Python code runs during the walk. `isinstance` would wake every proxy and lazy import,
     # and another thread would fail if we held a tuple that it was still building.
-    objects, again = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    return list(compress(objects, map(wanted.__contains__, map(type, again))))
+    everything: list[Any] = []
+    fill = map(everything.extend, starmap(gc.get_objects, [()]))
+    found = compress(everything, map(wanted.__contains__, map(type, everything)))
+    clear = map(list.clear, [everything])  # it holds itself, and would keep all the rest alive
+    return list(chain(fill, found, clear))[1:-1]  # less the None that each of the two gives

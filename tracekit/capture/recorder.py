@@ -47,6 +47,7 @@ class Recorder:
         self._saved_steps = 0
         self.postponed = False  # by the program's own profiler
         self._settings = settings
+        self._first_step = first_step
         self._schedule = schedule = settings.schedule
         self._writer = writer
         self._observer = observer
@@ -96,6 +97,7 @@ class Recorder:
         if ends_cycle:
             self._close_window()
             self._cycles += 1
+            self._auto_waited = 0
             self.done = self._cycles == schedule.repeat
             self._warmup_at = None if schedule.wait == "auto" else self.number + schedule.wait
         if not self.done:
@@ -158,12 +160,12 @@ class Recorder:
 
     def _auto_wait_end(self) -> int | None:
         """Rank 0 decides for all, so that they record the same steps."""
-        job, key = self._writer.job, f"warmup/{self._cycles}"
+        job, key = self._writer.job, f"warmup/{self._first_step}/{self._cycles}"
         job.refresh()
-        if job.connected and job.rank:
+        self._auto_waited += 1
+        if job.connected and job.rank and self._auto_waited < 2 * _LONGEST_AUTO_WAIT:
             decided = job.read(key)
             return max(int(decided), self.number) if decided else None
-        self._auto_waited += 1
         if not self._timer.has_settled():
             if self._auto_waited < _LONGEST_AUTO_WAIT:
                 return None
@@ -172,8 +174,7 @@ class Recorder:
                 f"Step times had not settled after {_LONGEST_AUTO_WAIT} steps, so recording began "
                 "anyway; give --wait a number to choose the steps.",
             )
-        self._auto_waited = 0
-        return int(job.agree(key, str(self.number + _AUTO_NOTICE)) or self.number)
+        return max(int(job.agree(key, str(self.number + _AUTO_NOTICE)) or 0), self.number)
 
     def _prepare(self) -> Window | None:
         if self._writer.is_wanted():

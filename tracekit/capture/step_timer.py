@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import statistics
 import time
 from collections import deque
 from collections.abc import Callable
@@ -44,7 +43,7 @@ class StepTimer:
         times = self._durations()[-2 * _RUN :]
         if len(times) < 2 * _RUN:
             return False
-        earlier, later = statistics.median(times[:_RUN]), statistics.median(times[_RUN:])
+        earlier, later = _median(times[:_RUN]), _median(times[_RUN:])
         steady = max(earlier, later) <= _TOLERANCE * min(earlier, later)
         if not steady or max(times) > 3 * later:
             return False
@@ -70,3 +69,9 @@ class StepTimer:
                 # On an idle device a mark completes at once, so this covers the host's time too.
                 times.append(round(start.elapsed_time(end) * 1e6))
         return times
+
+
+def _median(times: list[int]) -> float:
+    # Not from `statistics`, which torch does not import and a script's folder may well shadow.
+    ordered = sorted(times)
+    return (ordered[len(times) // 2] + ordered[(len(times) - 1) // 2]) / 2

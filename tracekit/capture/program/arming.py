@@ -40,5 +40,7 @@ def arm() -> None:
 def _is_launcher() -> bool:
     """Such a process imports torch, but must not set up a device or a profiler."""
     arguments = sys.orig_argv
+    if "--multiprocessing-fork" in arguments:  # its worker has a copy of its `sys.argv`
+        return False
     module = arguments[arguments.index("-m") + 1] if "-m" in arguments[1:4] else ""
     return module.startswith(_LAUNCHER_MODULES) or Path(sys.argv[0]).name in _LAUNCHERS

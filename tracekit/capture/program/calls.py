@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import re
 import threading
 import weakref
 from dataclasses import dataclass
+from types import FunctionType, MethodType
 from typing import Any, Protocol
 
 import torch
@@ -108,7 +108,9 @@ class Calls:
         @functools.wraps(compile_)
         def compile_and_watch(model: Any = None, *args: Any, **kwargs: Any) -> Any:
             compiled = compile_(model, *args, **kwargs)
-            if is_dynamo_compiling() or not (self._probes and inspect.isroutine(model)):
+            if is_dynamo_compiling() or not (
+                self._probes and isinstance(model, FunctionType | MethodType)
+            ):
                 return compiled
             probe = _CompiledFunction(model)
             probe.watcher = self

@@ -112,7 +112,7 @@ def _on_signal(endings: Endings, number: int, frame: FrameType | None) -> None:
         return save_and_send
 
     senders = os.kill, signal.raise_signal
-    os.kill, signal.raise_signal = map(saving_first, senders)
+    os.kill, signal.raise_signal = saving_first(os.kill), saving_first(signal.raise_signal)
     try:
         handler(number, frame)
     finally:

@@ -16,6 +16,7 @@ from torch.utils.data import get_worker_info
 from tracekit.capture import torch_private
 from tracekit.capture.live_objects import live_objects
 from tracekit.capture.probes import Probe, Watcher, patches
+from tracekit.capture.settings import Settings
 from tracekit.capture.torch_private import Target
 
 _INSTALLED = (sysconfig.get_path("stdlib"), "<")
@@ -34,8 +35,9 @@ class NamedFunction(Probe):
         self.labelled = labelled
         self.ends_steps = ends_steps
         self.found = False
-        self.wrapper_ran = False
         self.codes: set[CodeType] = set()
+        self.wrapper_ran = False
+        self.traced_calls = 0  # those that went round the wrapper
 
     def subject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.wrapper_ran = True
@@ -57,8 +59,9 @@ class NamedFunction(Probe):
 
 
 class Functions:
-    def __init__(self, annotate: tuple[str, ...], step_on: str | None, watcher: Watcher) -> None:
-        kind, _, source = (step_on or "").partition(":")
+    def __init__(self, settings: Settings, watcher: Watcher) -> None:
+        annotate = settings.annotate
+        kind, _, source = (settings.step_on or "").partition(":")
         names = dict.fromkeys((*annotate, source) if kind == "function" else annotate)
         self._all = [
             NamedFunction(n, labelled=n in annotate, ends_steps=(kind, source) == ("function", n))
@@ -66,7 +69,7 @@ class Functions:
         ]
         self._awaited: dict[str, NamedFunction] = {}
         self._judged: dict[CodeType, bool] = {}
-        self._tracer = torch_private.hide_from_compiler(_trace_calls).__get__(self)
+        self._whole = settings.schedule is None
         for function in self._all:
             function.watcher = watcher
 
@@ -75,32 +78,41 @@ class Functions:
             if not function.found:
                 function.wrap_definitions()
 
-    def missing_annotations(self) -> list[str]:
-        return [function.name for function in self._all if function.labelled and not function.found]
+    def unrecorded_annotations(self, labels: list[str]) -> list[NamedFunction]:
+        return [each for each in self._all if each.labelled and each.name not in labels]
 
-    def catch_first_calls(self, *, of_all: bool) -> None:
-        """Trace calls until each has come: a script's function does not exist until then."""
-        needed = (function for function in self._all if of_all or function.ends_steps)
-        self._awaited = {function.name.rpartition(".")[2]: function for function in needed}
+    def trace(self, *, annotations: bool) -> None:
+        """Trace calls until each function has come by way of its wrapper.
+
+        One may not be defined yet, or be local, or be called through an older reference to it.
+        """
+        needed = (each for each in self._all if annotations or each.ends_steps)
+        self._awaited = {each.name.rpartition(".")[2]: each for each in needed}
         if self._awaited and sys.gettrace() is None:  # else a debugger or coverage has it
             sys.settrace(self._tracer)
             threading.settrace(self._tracer)
 
+    def trace_only_what_needs_it(self) -> None:
+        """Tracing slows every Python call, which the window should be spared."""
+        self._awaited = {
+            name: each
+            for name, each in self._awaited.items()
+            if each.ends_steps or (each.traced_calls and not each.wrapper_ran)
+        }
+
     def stop(self) -> None:
-        self._awaited.clear()
-        self.stop_tracing()
+        self._awaited = {}
         for function in self._all:
             function.watcher = None
 
-    def stop_tracing(self) -> None:
-        if sys.gettrace() is self._tracer:
-            sys.settrace(None)
-        if threading.gettrace() is self._tracer:
-            threading.settrace(None)
-
-    def traced_call(self, frame: FrameType) -> _TracedCall | None:
-        code = frame.f_code
-        function = self._awaited[code.co_name]
+    def _on_call(self, frame: FrameType, event: str, _: object) -> _TracedCall | None:
+        code, awaited = frame.f_code, self._awaited
+        function = awaited.get(code.co_name)
+        if function is None or function.wrapper_ran:
+            awaited.pop(code.co_name, None)
+            if not awaited or get_worker_info():
+                self._stop_tracing()
+            return None
         if code not in self._judged:
             function.wrap_definitions()
             local = function.name == code.co_name and is_users_file(code.co_filename)
@@ -108,21 +120,18 @@ class Functions:
         if not self._judged[code] or torch_private.is_compiling():
             return None
         function.found = True
-        # A source of steps is traced for as long as its callers go round the wrapper.
-        if function.wrapper_ran or (function.codes and not function.ends_steps):
-            del self._awaited[code.co_name]
-            if not self._awaited:
-                self.stop_tracing()
+        function.traced_calls += 1
+        if self._whole and function.codes:  # it may run once, and for long
+            awaited.pop(code.co_name, None)
         frame.f_trace_lines = False
-        return None if function.wrapper_ran else _TracedCall(function)
+        return _TracedCall(function)
 
+    def _stop_tracing(self) -> None:
+        sys.settrace(None)
+        if threading.gettrace() == self._tracer:
+            threading.settrace(None)
 
-def _trace_calls(functions: Functions, frame: FrameType, event: str, _: object) -> Any:
-    if frame.f_code.co_name in functions._awaited:
-        return functions.traced_call(frame)
-    if not functions._awaited or get_worker_info():
-        functions.stop_tracing()
-    return None
+    _tracer = torch_private.hide_from_compiler(_on_call)
 
 
 class _TracedCall:

@@ -23,15 +23,15 @@ from tracekit.capture.program import advice
 from tracekit.capture.program.calls import Calls
 from tracekit.capture.program.endings import Endings, wait_for_ranks
 from tracekit.capture.program.functions import Functions
+from tracekit.capture.program.messenger import Messenger, warn_of_annotation
 from tracekit.capture.program.sources import GUESSES, Source, Sources
-from tracekit.capture.protocol import Event, Plan, send
+from tracekit.capture.protocol import Plan
 from tracekit.capture.rank_writer import RankWriter
 from tracekit.capture.recorder import Recorder
 from tracekit.errors import TracekitError
 
 _DOUBT_SECONDS = 60  # how long a better source of steps is waited for
 _DOUBT_OPTIMIZER_STEPS = 200
-_SILENCE_SECONDS = 20
 _OTHER_THREAD_SECONDS = 10
 _GROUP = Probe("group")
 
@@ -39,7 +39,6 @@ _GROUP = Probe("group")
 class RecordedProgram:
     def __init__(self, plan: Plan, *, inherited_rank: bool) -> None:
         """`inherited_rank`: RANK is that of the process that started this one."""
-        self._plan = plan
         self._settings = settings = plan.settings
         self._inherited_rank = inherited_rank
         self._job = Job("program", trust_environment=not inherited_rank)
@@ -50,25 +49,28 @@ class RecordedProgram:
             lambda rank: self._tell("saving", str(rank)),
         )
         self._sources = Sources(settings.step_on.partition(":")[0] if settings.step_on else None)
+        self._messenger = Messenger(plan, self._sources)
+        self._tell = self._messenger.tell
         self._calls = Calls(self, self._sources, settings.step_on)
-        self._functions = Functions(settings.annotate, settings.step_on, self._calls)
+        self._functions = Functions(settings, self._calls)
         self._endings = Endings(self._at_exit, self._finish)
         self._lock = threading.RLock()
         self._recorder: Recorder | None = None
         self._followed: Source | None = None  # the source whose steps the recorder counts
-        self._active_since: float | None = None
-        self._told: set[tuple[Event, str]] = set()
         self._last_step: int | None = None  # after which the program is ended
         self._step_ended = self._step_ns = 0
         self._window_thread: threading.Thread | None = None
-        self._over = self._retired = self._other_threads = self._warned_of_silence = False
+        self._active = False  # it has used a module, a loader or autograd
+        self._over = False  # nothing more will be recorded
+        self._retired = False  # and the program will not be ended either
+        self._other_threads = False
         self._finish_request: str | None = None
 
         self._calls.watch()
         other_profilers.on_own_recording(self._retire)
         if settings.compiled_modules:
             compiled_calls.install()
-        self._functions.catch_first_calls(of_all=settings.schedule is None)
+        self._functions.trace(annotations=settings.schedule is None)
         if dist.is_available():
             _GROUP.watcher = _Joined(self)
             patches.add(dist, "init_process_group", _GROUP)
@@ -84,9 +86,9 @@ class RecordedProgram:
             self.begin()
 
     def on_activity(self, kind: str) -> None:
-        if self._active_since is not None or _is_importing_main_in_worker():
+        if self._active or _is_importing_main_in_worker():
             return
-        self._active_since = time.monotonic()
+        self._active = True
         self._job.refresh()
         if self._is_helper():
             self._stand_down()
@@ -94,6 +96,8 @@ class RecordedProgram:
         if not self._writer.is_wanted() and min(self._settings.ranks or ()) < self._job.world_size:
             self._tell("unchosen")
         self._functions.wrap_definitions()
+        if self._settings.schedule:
+            self._functions.trace(annotations=True)
         if kind not in ("backward", "optimizer", "scaler") or self._settings.schedule is None:
             self.begin()  # else step 0 is half over
         if self._settings.schedule is None:
@@ -111,7 +115,7 @@ class RecordedProgram:
                 self._window_thread is not None and recorder is not None and recorder.number > 0
             )
             if not self._sources.ends_step(kind, subject, in_window=in_window):
-                self._mention_silence()
+                self._messenger.mention_silence()
                 return False
             chosen = self._sources.chosen
             return chosen is not None and chosen.count % self._settings.every == 0
@@ -178,33 +182,13 @@ class RecordedProgram:
         self._endings.guard_window()
         if self._settings.schedule:
             self._functions.wrap_definitions()
-        self._announce(recorder)
+            self._functions.trace_only_what_needs_it()
+        self._messenger.announce_source(recorder)
 
     def after_window(self, recorder: Recorder) -> None:
-        self._announce(recorder)
-        for name in self._functions.missing_annotations():
-            recorder.warn(
-                "annotation_not_found",
-                f"--annotate found no function or method named {name}; try Class.method or "
-                "package.module.function.",
-            )
-
-    def _announce(self, recorder: Recorder) -> None:
-        source = self._sources.chosen
-        if source is None or recorder.meta.step_source:
-            return
-        spelt = recorder.meta.step_source = advice.spelling(source, self._settings)
-        meaning = advice.step_meaning(source, spelt, self._settings.every)
-        self._tell("status", f"{meaning} (--step-on {spelt}).")
-        if source.kind in GUESSES and not self._settings.step_on:
-            recorder.warn("guessed_steps", f"{meaning}; if that guess is wrong, give --step-on.")
-        thread = threading.current_thread()
-        if thread is not threading.main_thread() and not self._settings.all_threads:
-            self._tell(
-                "status",
-                f"The steps run on another thread ({thread.name}), which alone is recorded; "
-                "--all-threads adds the rest.",
-            )
+        self._messenger.announce_source(recorder)
+        for function in self._functions.unrecorded_annotations(recorder.meta.labels):
+            warn_of_annotation(recorder, function)
 
     def _steps_of_doubt(self, source: Source) -> int:
         """How much longer to run, in case a better source appears. All ranks must agree."""
@@ -219,22 +203,13 @@ class RecordedProgram:
             self._tell("status", f"Saved. Going on for up to a minute, in case {awaited}.")
         return int(self._job.agree(f"doubt/{source.kind}/{source.count}", str(steps)) or steps)
 
-    def _mention_silence(self) -> None:
-        waited = time.monotonic() - (self._active_since or 0)
-        if self._sources.chosen or self._warned_of_silence or waited < _SILENCE_SECONDS:
-            return
-        if flags := advice.other_sources(self._sources, self._settings.step_on, 50):
-            self._warned_of_silence = True
-            source = self._settings.step_on or "an optimizer"
-            self._tell("status", f"No step of {source} yet; if none will come, try {flags[0]}.")
-
     def _end(self) -> None:
         self._endings.release_signals()
         self._explain()
         if self._settings.keep_running or self._endings.signalled:
             self._stand_down()
             return
-        if ("ending", "") not in self._told:
+        if not self._messenger.has_told("ending"):
             self._job.announce("saving")
             wait_for_ranks(self._writer, self._settings.ranks, self._step_ns)
             self._tell("ending")
@@ -276,7 +251,7 @@ class RecordedProgram:
         if self._writer.has_saved:
             self._tell("status", f"The recording is of earlier steps than you may want. {text}")
         else:
-            self._tell("nothing" if self._active_since else "idle", text)
+            self._tell("nothing" if self._active else "idle", text)
 
     def _retire(self) -> None:
         self._tell("nothing", "The program makes its own recording; run it with python instead.")
@@ -312,11 +287,6 @@ class RecordedProgram:
             self._tell("nothing" if self._is_bystander() else "failed", str(error))
             if self._recorder:
                 self._recorder.discard()
-
-    def _tell(self, event: Event, text: str = "") -> None:
-        if (event, text) not in self._told:
-            self._told.add((event, text))
-            send(self._plan, event, text)
 
 
 def _is_importing_main_in_worker() -> bool:
