@@ -12,6 +12,7 @@ from torch import nn
 from torch._dynamo.utils import counters
 
 import tracekit
+from tracekit.capture import torch_private
 
 WIDTH = 128
 
@@ -105,6 +106,12 @@ def fused():
 
 def another_backend():
     return inference(torch.compile(Net(), backend="eager"))
+
+
+def no_private_api():
+    """It must be the last case."""
+    torch_private.fast_range = None
+    return inference(torch.compile(Net()))
 
 
 def without_the_flag():

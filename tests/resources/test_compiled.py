@@ -26,6 +26,7 @@ COLD = (
     "fused",
     "another_backend",
     "without_the_flag",
+    "no_private_api",
 )
 
 
@@ -136,7 +137,7 @@ def test_a_fused_kernel_goes_to_the_nearest_common_ancestor_and_lists_its_module
     assert "compiled: Pointwise.inner.0 + Pointwise.inner.1" in text
 
 
-@pytest.mark.parametrize("case", ["function_of_a_block", "another_backend"])
+@pytest.mark.parametrize("case", ["function_of_a_block", "another_backend", "no_private_api"])
 def test_what_cannot_be_told_goes_to_the_module_around_and_is_said(runs, case):
     rank, warned = summary_of(runs, f"cold/{case}")
     assert warned

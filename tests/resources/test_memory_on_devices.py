@@ -116,6 +116,7 @@ def test_a_trace_of_releases_alone_peaks_at_its_start(tmp_path):
         Allocator(trace, device=-1, kind=0)(1, -200)
     memory = trace.rank(tmp_path)["memory"]
     assert holders(memory) == {(None, "unknown"): 500}
+    assert memory["other_devices"] == []
     assert "500 B" in trace.load(tmp_path).summary(by="memory").to_text()
 
 

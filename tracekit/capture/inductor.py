@@ -98,9 +98,11 @@ class CompiledCalls:
         original = vars(owner)[name]
 
         @functools.wraps(original)
-        def hooked(instance: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
-            hook(instance, first)
-            return original(instance, first, *args, **kwargs)
+        def hooked(instance: Any, *args: Any, **kwargs: Any) -> Any:
+            # A torch whose objects have changed must still compile the program.
+            with contextlib.suppress(AttributeError, IndexError):
+                hook(instance, [*args, *kwargs.values()][0])
+            return original(instance, *args, **kwargs)
 
         setattr(owner, name, hooked)
         self._undo.callback(setattr, owner, name, original)

@@ -20,7 +20,13 @@ from tracekit.units import percent, size
 
 _SCREEN_ROWS = 12
 _KINDS = [kind.name.lower() for kind in MemoryKind]
-_TITLES = {"optimizer_state": "optimizer"}
+_TITLES = {
+    "parameters": "params",
+    "gradients": "grads",
+    "optimizer_state": "optimizer",
+    "temporaries": "temps",
+}
+_MOST_KINDS_BESIDE_SHARE = 5  # with more, the modules' names would lose their room
 _HOW_TO_GET_MEMORY = (
     "This trace has no memory events. To get them, record with --memory, or pass "
     "profile_memory=True to torch.profiler."
@@ -45,16 +51,22 @@ class MemoryRow(Struct):
     unknown_bytes: int
 
 
+class _MomentFolder(Folder):
+    """At any one moment like modules differ, as only some have run: that is no sign of a fault."""
+
+    def _are_twins(self, member: int) -> bool:
+        return False
+
+
 def memory_headline(memory: DeviceMemory) -> list[Cell]:
     """`peak 1.20 GiB on cuda:0, in backward: activations 61%, parameters 20%, gradients 9.0%`."""
     by_kind = sorted(zip(_by_kind(memory), _KINDS, strict=True), reverse=True)[:3]
     kinds = [f"{_words(k)} {percent(held / memory.peak_bytes)}" for held, k in by_kind if held]
     least = "at least " * (memory.before_window_bytes is None)
-    phase = f", in {memory.peak_phase}" * (memory.peak_phase != "other")
     return [
         f"peak {least}",
         Styled(size(memory.peak_bytes), "bold"),
-        f" on {memory.device}{phase}" + f": {', '.join(kinds)}" * bool(kinds),
+        f" on {memory.device}{_phase(memory)}" + f": {', '.join(kinds)}" * bool(kinds),
     ]
 
 
@@ -76,14 +88,16 @@ def holders_table(result: RankResult, memory: DeviceMemory, selection: Selection
     held = with_descendants(result.tree.parent, own)
     kinds = np.flatnonzero(_by_kind(memory))
     titles = [_TITLES.get(_KINDS[kind], _KINDS[kind]) for kind in kinds]
-    table = Table([Column("module", False), *map(Column, [*titles, "total"]), SHARE_COLUMNS[0]])
+    with_share = len(kinds) <= _MOST_KINDS_BESIDE_SHARE
+    titles += ["total", *["share"] * with_share]
+    table = Table([Column("module", False), *map(Column, titles)])
 
     def add_row(name: Cell, sums: Ints) -> None:
         total = int(sums.sum())
-        share = percent(total / memory.peak_bytes if memory.peak_bytes else None)
-        table.rows.append([name, *(_size(each) for each in sums[kinds]), _size(total), share])
+        share = [percent(total / memory.peak_bytes)] * with_share
+        table.rows.append([name, *(_size(each) for each in sums[kinds]), _size(total), *share])
 
-    rows, more = _tree(result, selection, own.sum(axis=1), memory.peak_bytes)
+    rows, more = _tree(result, selection, own.sum(axis=1), memory.peak_bytes, _MomentFolder)
     for fold, name in rows:
         add_row(name, held[fold.members].sum(axis=0))
     if unowned.any() and not selection.focus:
@@ -121,7 +135,7 @@ def _allocations_table(result: RankResult, memory: Memory, selection: Selection)
     trains = any(module.kept_bytes for module in memory.modules)
     titles = ["allocated", "self", *["kept for backward"] * trains, "own peak"]
     table = Table([Column("module", False), *map(Column, titles), *SHARE_COLUMNS])
-    rows, more = _tree(result, selection, own, whole)
+    rows, more = _tree(result, selection, own, whole, Folder)
     for fold, name in rows:
         members = [memory.modules[member] for member in fold.members]
         allocated = sum(each.allocated_bytes for each in members)
@@ -134,12 +148,12 @@ def _allocations_table(result: RankResult, memory: Memory, selection: Selection)
 
 
 def _tree(
-    result: RankResult, selection: Selection, own: Ints, whole: int
+    result: RankResult, selection: Selection, own: Ints, whole: int, folder: type[Folder]
 ) -> tuple[list[tuple[Fold, Cell]], list[Line]]:
     totals = with_descendants(result.tree.parent, own)
     return tree_rows(
         result,
-        Folder(result.stepped.modules, result.tree, own.tolist(), whole),
+        folder(result.stepped.modules, result.tree, own.tolist(), whole),
         lambda members: Figures(0, int(totals[members].sum()), 0, 0, int(own[members].sum())),
         selection,
         _SCREEN_ROWS,
@@ -162,8 +176,11 @@ def _by_kind(memory: DeviceMemory) -> list[int]:
 
 def _moment(memory: DeviceMemory) -> str:
     step = "" if memory.peak_step is None else f", in step {memory.peak_step}"
-    phase = f", in {memory.peak_phase}" * (memory.peak_phase != "other")
-    return step + phase + (f" of {memory.peak_module}" if memory.peak_module else "")
+    return step + _phase(memory) + (f" of {memory.peak_module}" if memory.peak_module else "")
+
+
+def _phase(memory: DeviceMemory) -> str:
+    return "" if memory.peak_phase == "other" else f", in {memory.peak_phase}"
 
 
 def _notes(memory: DeviceMemory) -> list[Line]:

@@ -51,6 +51,10 @@ def add_memory(attribution: Attribution, result: RankResult) -> None:
         device: [_Cycle(attribution, window) for window in windows]
         for device, windows in find_windows(events).items()
     }
+    # With nothing but releases of unknown blocks, a device's peak is not known to be zero.
+    devices = {
+        name: cycles for name, cycles in devices.items() if any(c.levels.any() for c in cycles)
+    }
     if not devices:
         return
     if len(events.memory.time) and (events.memory.address == NONE).all():
