@@ -3,9 +3,7 @@
 from typing import Any, get_args
 
 from IPython.core import error
-from IPython.core.interactiveshell import InteractiveShell
-from IPython.core.magic import Magics, cell_magic, magics_class
-from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
 from tracekit.api.summary import Summary
@@ -17,33 +15,37 @@ from tracekit.render.selection import By, Selection
 _SCHEDULE = ("wait", "warmup", "active")
 
 
-@magics_class
-class _Magics(Magics):
-    @magic_arguments()
-    @argument("--wait", type=int, metavar="N", help="Runs of the cell with no profiler.")
-    @argument("--warmup", type=int, metavar="N", help="Runs with the profiler prepared.")
-    @argument("--active", type=int, metavar="N", help="Runs to record, each as a step.")
-    @argument("--shapes", action="store_true", help="Record operators' input shapes.")
-    @argument("--memory", action="store_true", help="Record allocations.")
-    @argument("--stack", action="store_true", help="Record Python calls.")
-    @argument("--by", choices=get_args(By), default="module", help="What a row is.")
-    @argument("--top", type=int, metavar="N", help="Show N rows; 0 shows all.")
-    @argument("-o", "--output", metavar="RUN", help="The run's folder.")
-    @argument("--force", action="store_true", help="Overwrite the run if it exists.")
-    @cell_magic
-    def tracekit(self, line: str, cell: str) -> Summary:
-        """Run the cell once, and show where its time went.
+def load_ipython_extension(shell: Any) -> None:
+    parser = _parser()
 
-        With --wait, --warmup or --active, the cell is one step, and runs once for each.
-        """
+    def tracekit(line: str, cell: str) -> Summary:
         try:
-            return _profile_cell(self.shell, vars(parse_argstring(self.tracekit, line)), cell)
+            return _profile_cell(shell, vars(parser.parse_argstring(line)), cell)
         except TracekitError as failure:
             raise error.UsageError(str(failure)) from None  # IPython shows it without a traceback
 
+    tracekit.__doc__ = parser.format_help()
+    shell.register_magic_function(tracekit, "cell")
 
-def load_ipython_extension(shell: InteractiveShell) -> None:
-    shell.register_magics(_Magics)
+
+def _parser() -> MagicArgumentParser:
+    parser = MagicArgumentParser(
+        "%%tracekit",
+        description="Run the cell once, and show where its time went. With --wait, --warmup or "
+        "--active, the cell is one step, and runs once for each.",
+    )
+    add = parser.add_argument
+    add("--wait", type=int, metavar="N", help="Steps with no profiler.")
+    add("--warmup", type=int, metavar="N", help="Steps with the profiler prepared.")
+    add("--active", type=int, metavar="N", help="Steps to record.")
+    add("--shapes", action="store_true", help="Record operators' input shapes.")
+    add("--memory", action="store_true", help="Record allocations.")
+    add("--stack", action="store_true", help="Record Python calls.")
+    add("--by", choices=get_args(By), default="module", help="What a row is.")
+    add("--top", type=int, metavar="N", help="Show N rows; 0 shows all.")
+    add("-o", "--output", metavar="RUN", help="The run's folder.")
+    add("--force", action="store_true", help="Overwrite the run if it exists.")
+    return parser
 
 
 def _profile_cell(shell: Any, options: dict[str, Any], cell: str) -> Summary:

@@ -6,6 +6,7 @@ from tracekit.render.module_table import REASON_WORDS
 from tracekit.units import duration, percent, size
 
 _WORTH_A_WORD = 0.01  # of the step
+_LARGE_SHIFT = 0.05
 _MORE_RUNS = "record three or more runs a side, in turns, and compare them all"
 
 
@@ -53,14 +54,15 @@ def explanation(comparison: Comparison) -> str:
             f"{cause}, noise cannot be judged; record more steps, or several runs a side."
         )
     change = f"{signed_duration(step.delta_ns)} a {unit} ({interval(comparison)})"
+    shift = comparison.relative(comparison.shift_ns)
+    way = "slower" if shift > 0 else "faster"
+    alike = f"{way} alike, by {percent(abs(shift))}"
     if comparison.doubt == "machine_shift":
-        way = "slower" if comparison.shift_ns > 0 else "faster"
-        amount = percent(abs(comparison.relative(comparison.shift_ns)))
         if len(comparison.before.runs) == len(comparison.after.runs) == 1:
             why = f"One run a side cannot tell that from a {way} machine; {_MORE_RUNS}"
         else:
             why = "Runs of one side differ about as much; record more runs"
-        return f"Everything is {way} alike, by {amount}. {why}. Without that shift: {change}."
+        return f"Everything is {alike}. {why}. Without that shift: {change}."
     if comparison.doubt == "stalls":
         return (
             f"The mean {unit} changed by {signed_percent(measured)}, mostly through stalls in "
@@ -68,7 +70,10 @@ def explanation(comparison: Comparison) -> str:
         )
     if comparison.doubt == "noise":
         return f"The times vary too much: {change}. Record more steps or more runs."
-    return f"{change}.{_where(comparison)}"
+    besides = ""
+    if abs(shift) > _LARGE_SHIFT and step.significant:
+        besides = f" Besides, everything is {alike}, which may be the machine."
+    return f"{change}.{_where(comparison)}{besides}"
 
 
 def gate(comparison: Comparison) -> str:
@@ -120,12 +125,13 @@ def stall_words(comparison: Comparison) -> str | None:
 def memory_words(comparison: Comparison) -> str | None:
     if not (memory := comparison.memory):
         return None
+    peak = "peak" if memory.complete else "peak, without what was held before recording,"
     if not memory.delta_bytes:
-        return f"peak {size(memory.after_bytes)} on both sides"
+        return f"{peak} {size(memory.after_bytes)} on both sides"
     change = signed(size(abs(memory.delta_bytes)), memory.delta_bytes)
     if memory.before_bytes:
         change += f", {signed_percent(memory.delta_bytes / memory.before_bytes)}"
-    return f"peak {size(memory.before_bytes)} → {size(memory.after_bytes)} ({change})"
+    return f"{peak} {size(memory.before_bytes)} → {size(memory.after_bytes)} ({change})"
 
 
 def reason_name(row: NamedChange) -> str:
@@ -154,7 +160,7 @@ def _shift(shift: MachineShift) -> str:
         return "no shift"
     amount = f"{percent(abs(moved))} {'more' if moved > 0 else 'less'} time"
     if shift.kept is None:
-        return f"what did not change took {amount}; that shift is left out"
+        return f"what did not change took {amount}; that shift is left out of every change"
     proof = ", in run after run" * (shift.kept == "repeated")
     return f"a typical row took {amount}{proof}; that counts as a change"
 

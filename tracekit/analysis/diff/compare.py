@@ -2,13 +2,15 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from tracekit.analysis.diff.differences import differences, on_different_devices
-from tracekit.analysis.diff.judging import Judge, Judged
+from tracekit.analysis.diff.differences import (
+    differences,
+    on_different_devices,
+    on_different_inputs,
+)
+from tracekit.analysis.diff.judging import Judge, Judged, Pair
 from tracekit.analysis.diff.matching import Matching
 from tracekit.analysis.diff.results import (
     Change,
@@ -42,26 +44,18 @@ def compare(
         raise TracekitError("Both sides need device work for --clock device; leave it out.")
     clocks: Sequence[ClockName] = ("device", "cpu") if on_device else ("cpu",)
     tables = {each: Tables(before, after, matching, each) for each in clocks}
-    if not matching.shared and not any(t.ops.shared or t.kernels.shared for t in tables.values()):
-        raise TracekitError(
-            f"{before.source} and {after.source} have nothing in common: no module, operator or "
-            "kernel ran in both. Compare two runs of one model."
-        )
+    _require_common_rows(before, after, matching, tables.values())
     judges, shifts = {}, {}
     for each in clocks:
         judges[each], shifts[each] = _judge(before, after, tables[each], each)
 
     parts = tables[clocks[0]].parts
-    judged, stalls = judges[clocks[0]].total(parts), judges[clocks[0]].stalls(parts)
-    old, new = (float(side.mean(side.elapsed)[0]) for side in (before, after))
-    delta = float(judged.delta[0])
-    if on_device:
-        waiting = float(judges["device"].rows(parts).delta[-1])
-        delta -= _due_to_host(waiting, new, judges["cpu"].shift.factor)
-    step = Change(**_figures(old, new, delta, float(judged.margin[0])))
-    by_shift = new - old - delta - (stalls[1] - stalls[0])
-    several = len(before.runs) > 1 or len(after.runs) > 1
-    verdict, doubt = _verdict(step, by_shift, stalls[1] - stalls[0], several)
+    step = _step(before, after, parts, judges)
+    stalls = judges[clocks[0]].stalls(parts)
+    by_stalls = stalls[1] - stalls[0]
+    by_shift = (step.after_ns or 0) - (step.before_ns or 0) - step.delta_ns - by_stalls
+    verdict, doubt = _verdict(step, by_shift, by_stalls, len(before.runs) + len(after.runs) > 2)
+    is_above = fail_above is not None and 100 * step.delta_ns > fail_above * (step.before_ns or 0)
 
     clock = clock or clocks[0]
     rows, judge = tables[clock], judges[clock]
@@ -76,7 +70,7 @@ def compare(
         verdict=verdict,
         doubt=doubt,
         fail_above=fail_above,
-        failed=fail_above is not None and verdict == "slower" and 100 * delta > fail_above * old,
+        failed=is_above and verdict == "slower",
         warnings=[*differences(before, after, matching), *_warnings(before, after)],
         clock=clock,
         before=_side_summary(before, stalls[0]),
@@ -95,6 +89,18 @@ def compare(
     )
 
 
+def _require_common_rows(
+    before: Side, after: Side, matching: Matching, tables: Collection[Tables]
+) -> None:
+    """Two traces with no rows at all still have their steps to compare."""
+    named = [table for each in tables for table in (each.modules, each.ops, each.kernels)]
+    if any(t.names for t in named) and not (matching.shared or any(t.shared for t in named)):
+        raise TracekitError(
+            f"{before.source} and {after.source} have nothing in common: no module, operator or "
+            "kernel ran in both. Compare two runs of one model."
+        )
+
+
 def _judge(
     before: Side, after: Side, tables: Tables, clock: ClockName
 ) -> tuple[Judge, MachineShift | None]:
@@ -105,6 +111,8 @@ def _judge(
     kept: Kept | None = None
     if on_different_devices(before, after):
         kept = "other_device"
+    elif on_different_inputs(before, after):
+        kept = "other_input"
     elif len(before.steps) == len(after.steps) == 1:
         kept = "one_step"
     elif judge.shift_is_real():
@@ -113,9 +121,16 @@ def _judge(
     return Judge(before, after) if kept else judge, shift
 
 
-def _due_to_host(waiting: float, step: float, host_factor: float) -> float:
-    """A slower host can only show as time that the device waits, and explains no more than that."""
-    return float(np.clip(step * (1 - 1 / host_factor), min(waiting, 0), max(waiting, 0)))
+def _step(before: Side, after: Side, parts: Pair, judges: dict[ClockName, Judge]) -> Change:
+    old, new = (float(side.mean(side.elapsed)[0]) for side in (before, after))
+    judged = judges.get("device", judges["cpu"]).total(parts)
+    delta = float(judged.delta[0])
+    if "device" in judges:
+        # A slower host only shows as time that the device waits, and explains no more than that.
+        waiting = float(judges["device"].rows(parts).delta[-1])
+        by_host = new * (1 - 1 / judges["cpu"].shift.factor)
+        delta -= min(max(by_host, min(waiting, 0)), max(waiting, 0))
+    return Change(**_figures(old, new, delta, float(judged.margin[0])))
 
 
 def _verdict(
@@ -179,16 +194,15 @@ def _side_summary(side: Side, stalls: float) -> SideSummary:
 
 def _memory(before: Side, after: Side) -> MemoryChange | None:
     """The median over runs of the highest rank's peak."""
-    medians = []
+    medians, complete = [], True
     for side in (before, after):
-        peaks = [
-            [rank.summary.memory.peak_bytes for rank in run.ranks if rank.summary.memory]
-            for run in side.runs
-        ]
-        if not any(peaks):
+        runs = [[r.summary.memory for r in run.ranks if r.summary.memory] for run in side.runs]
+        if not any(runs):
             return None
-        medians.append(round(statistics.median(max(run) for run in peaks if run)))
-    return MemoryChange(medians[0], medians[1], medians[1] - medians[0])
+        peaks = [max(memory.peak_bytes for memory in run) for run in runs if run]
+        medians.append(round(statistics.median(peaks)))
+        complete &= all(memory.before_window_bytes is not None for run in runs for memory in run)
+    return MemoryChange(medians[0], medians[1], medians[1] - medians[0], complete)
 
 
 def _warnings(before: Side, after: Side) -> Iterator[TraceWarning]:

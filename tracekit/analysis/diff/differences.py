@@ -18,6 +18,10 @@ def _device(rank: RankResult) -> str | None:
     return (names or None) if rank.summary.on_device else "CPU"
 
 
+def _batch_size(rank: RankResult) -> str | None:
+    return "/".join(map(str, rank.series.batch_sizes)) or None
+
+
 def _version(name: str) -> Fact:
     return lambda rank: rank.summary.conditions.versions.get(name)
 
@@ -34,7 +38,7 @@ _FACTS: dict[str, Fact] = {
     "HIP": _version("hip"),
     "Python": _version("python"),
     "world size": lambda rank: rank.summary.conditions.world_size,
-    "batch size": lambda rank: "/".join(map(str, rank.series.batch_sizes)) or None,
+    "batch size": _batch_size,
     "step source": lambda rank: rank.summary.conditions.step_source,
     "recording of shapes": _switch("shapes"),
     "recording of memory": _switch("memory"),
@@ -44,6 +48,13 @@ _FACTS: dict[str, Fact] = {
 
 def on_different_devices(before: Side, after: Side) -> bool:
     return before.on_device != after.on_device or bool(_difference(_device, before, after))
+
+
+def on_different_inputs(before: Side, after: Side) -> bool:
+    """Whether the batch size differs, or the shapes that the first operator was given."""
+    old, new = (list(side.ranks[0].series.first_shapes.items())[:1] for side in (before, after))
+    other_shapes = bool(old and new and old[0][0] == new[0][0] and old != new)
+    return other_shapes or bool(_difference(_batch_size, before, after))
 
 
 def differences(before: Side, after: Side, matching: Matching) -> Iterator[TraceWarning]:

@@ -22,6 +22,8 @@ STEP_CONFIDENCE: Confidence = 95
 ROW_CONFIDENCE: Confidence = 99  # among many rows, more would stand out by chance
 _FINEST = 0.005  # no time repeats more closely than this, however steady its steps look
 _MOST_UNMOVED = 0.1  # of a row's time
+_UNEVEN = 0.1  # of a shift: rows follow the machine unequally, so this much may be left over
+_SMALL_ROW = 0.05  # of all rows
 _SMALLEST_ROW_CHANGE = 0.1  # of a typical row
 
 # The samples of the same rows, before and after.
@@ -73,16 +75,20 @@ class Judge:
         # Waiting does not follow the machine's speed; taking the shift off would invent a change.
         unmoved = np.minimum(half, _MOST_UNMOVED * np.abs(before.mean))
         invented = (factor != 1) & (np.abs(delta) > half) & (measured * np.sign(delta) <= unmoved)
-        # One row can feel a change of the machine twice as much as most do, or not at all.
-        half = np.hypot(half, np.log(factor) * np.minimum(before.mean, after.mean))
+        # A small row can feel a change of the machine twice as much as most do, or not at all.
+        small = np.minimum(np.minimum(before.mean, after.mean), _SMALL_ROW * before.mean.sum())
+        half = np.hypot(half, np.log(factor) * small)
         return Judged(np.where(invented, 0, delta), np.maximum(half, _smallest_change(before.mean)))
 
     def total(self, parts: Pair) -> Judged:
         """The change in the sum of some rows."""
         old, new = (steady.sum(axis=1, keepdims=True) for steady in self._steadied(parts))
         before, after = self._estimates((old, new / self.shift.factor))
-        of_shift = normal_quantile(STEP_CONFIDENCE) * self.shift.error * after.mean
-        half = np.hypot(margin(before, after, STEP_CONFIDENCE), of_shift)
+        of_shift = np.hypot(
+            normal_quantile(STEP_CONFIDENCE) * self.shift.error,
+            _UNEVEN * np.log(self.shift.factor),
+        )
+        half = np.hypot(margin(before, after, STEP_CONFIDENCE), of_shift * before.mean)
         delta = self.rows(parts).delta.sum(keepdims=True)
         return Judged(delta, np.maximum(half, _FINEST * before.mean))
 

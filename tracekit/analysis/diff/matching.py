@@ -56,10 +56,11 @@ def match_modules(before: Side, after: Side) -> Matching:
 
     # Compiled code calls no modules, so what ran inside it eagerly is compared as one.
     shared = set(map(new_name, ran[0])) & set(ran[1])
+    compiled &= shared
     row_of: dict[str, str] = {}
     for path, parent in parents.items():
         holder = row_of.get(parent or "")
-        row_of[path] = holder if holder in compiled & shared and path not in shared else path
+        row_of[path] = holder if holder in compiled and path not in shared else path
     return Matching(
         before={path: row_of[new_name(path)] for path in ran[0]},
         after={path: row_of[path] for path in ran[1]},

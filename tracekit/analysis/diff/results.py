@@ -9,7 +9,7 @@ from tracekit.errors import TraceWarning
 
 Verdict = Literal["slower", "faster", "no_change", "unclear"]
 ClockName = Literal["cpu", "device"]
-Kept = Literal["one_step", "other_device", "repeated"]
+Kept = Literal["one_step", "other_device", "other_input", "repeated"]
 Doubt = Literal["one_step", "machine_shift", "stalls", "noise"]
 
 
@@ -43,6 +43,7 @@ class MemoryChange(Struct):
     before_bytes: int
     after_bytes: int
     delta_bytes: int
+    complete: bool  # False if a peak leaves out what was allocated before the window
 
 
 class SideSummary(Struct, kw_only=True):

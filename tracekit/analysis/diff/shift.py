@@ -54,7 +54,7 @@ def common_shift(before: Floats, after: Floats) -> Shift:
 def speeds(samples: Floats) -> Floats:
     """How slow the machine was in each sample, against the samples' mean."""
     typical = np.median(samples, axis=0)
-    factors = np.array([common_shift(typical, sample).factor for sample in samples])
+    factors: Floats = np.array([common_shift(typical, sample).factor for sample in samples])
     return factors / float(factors.mean())
 
 

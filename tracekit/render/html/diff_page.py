@@ -12,13 +12,14 @@ from tracekit.analysis.diff.side import Side
 from tracekit.render import diff_words as words
 from tracekit.render.diff import change_table, grounds
 from tracekit.render.diff_selection import DiffBy, DiffSelection
+from tracekit.render.document import Section
 from tracekit.render.html.conditions import condition_rows
 from tracekit.render.html.explorer import Nodes, Work
 from tracekit.render.html.figures import Tile, Timed, memory_chart, phase_times, stacks
-from tracekit.render.html.page import page
+from tracekit.render.html.page import page, without_flags
 from tracekit.render.memory import holders_table
 from tracekit.render.selection import Selection
-from tracekit.units import duration, size
+from tracekit.units import counted, duration, size
 
 _WORK_FIELDS = ("calls_before", "calls_after", "before", "after", "delta")
 _NO_MODULES = "The runs have no module in common."
@@ -31,12 +32,14 @@ def diff_page(comparison: Comparison, before: Side, after: Side, matching: Match
     shift = comparison.removed_shift(comparison.clock)
     first = {label: side.ranks[0] for label, side in sides.items()}
     curves = {label.lower(): r.memory_curve for label, r in first.items() if r.memory_curve}
+    ranks = max(comparison.before.ranks, comparison.after.ranks)
+    judged = comparison.step.high_ns is not None
     largest = [row.path for row in comparison.modules if row.significant][:1]
     caption = "a step" if words.unit_of_time(comparison) == "step" else "in all"
     data = {
         "kind": "diff",
         "caption": caption + "; changes leave out the machine's shift" * (shift != 1),
-        "judged": comparison.step.high_ns is not None,
+        "judged": judged,
         "chosen": largest[0] if largest else None,
         "nodes": nodes.rows,
         "times": {comparison.clock: _times(comparison, nodes)},
@@ -44,14 +47,14 @@ def diff_page(comparison: Comparison, before: Side, after: Side, matching: Match
         "charts": {"memory": memory_chart(curves, None)} if comparison.memory and curves else {},
     }
 
-    def table(by: DiffBy) -> Any:
-        return change_table(comparison, by, DiffSelection(), _TABLE_ROWS)
+    def table(by: DiffBy) -> Section:
+        return without_flags(change_table(comparison, by, DiffSelection(), _TABLE_ROWS))
 
     return page(
         "diff.html",
         data,
         title=" → ".join(_name(side) for side in sides.values()),
-        subtitle="",
+        subtitle=f"Figures are the mean of {ranks:,} ranks" * (ranks > 1),
         tiles=_tiles(comparison),
         verdict=comparison.verdict,
         headline=words.headline(comparison),
@@ -61,9 +64,9 @@ def diff_page(comparison: Comparison, before: Side, after: Side, matching: Match
         stacks=stacks({label: _bars(side, comparison.clock) for label, side in sides.items()}),
         phases=table("phase"),
         no_modules=None if matching.shared else _NO_MODULES,
-        tables=[section for section in (table("op"), table("kernel")) if section],
+        tables=[section for section in (table("op"), table("kernel")) if section and judged],
         memory=[
-            (label, holders_table(rank, rank.stepped.memory, Selection()))
+            (label, without_flags(holders_table(rank, rank.stepped.memory, Selection())))
             for label, rank in first.items()
             if comparison.memory and rank.stepped.memory
         ],
@@ -72,16 +75,17 @@ def diff_page(comparison: Comparison, before: Side, after: Side, matching: Match
 
 
 def _name(side: Side) -> str:
-    return (PurePath(side.source).name or side.source) + f" +{len(side.runs) - 1}" * (
-        len(side.runs) > 1
-    )
+    more = f" and {len(side.runs) - 1} more" * (len(side.runs) > 1)
+    return (PurePath(side.source).name or side.source) + more
 
 
 def _tiles(comparison: Comparison) -> list[Tile]:
     step, unit = comparison.step, words.unit_of_time(comparison)
     change = words.signed_percent(comparison.relative(step.delta_ns))
     tiles = [
-        Tile(label, duration(time), f"a step, of {side.steps:,}" if side.steps else "in all")
+        Tile(
+            label, duration(time), f"over {counted(side.steps, 'step')}" if side.steps else "in all"
+        )
         for label, time, side in (
             ("Before", step.before_ns, comparison.before),
             ("After", step.after_ns, comparison.after),
@@ -111,7 +115,7 @@ def _bars(side: Side, clock: str) -> Timed:
 
 
 def _nodes(comparison: Comparison, matching: Matching) -> Nodes:
-    nodes = Nodes(f"The whole {words.unit_of_time(comparison)}")
+    nodes = Nodes()
     rows = {row.path: row for row in comparison.modules}
     for path, parent in matching.parents.items():
         row = rows[path]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracekit.analysis.arrays import distinct
 from tracekit.analysis.diff.noise import Floats
@@ -33,14 +34,16 @@ _PHASE_OF_REASON = {
 class Nodes:
     """The whole, its modules and its time without a module. A parent comes before its children."""
 
-    def __init__(self, whole: str) -> None:
-        self.rows: list[list[Any]] = [[-1, whole, None, "", {}]]
+    def __init__(self) -> None:
+        self.rows: list[list[Any]] = [[-1, "All work", None, "", {}]]
         self.of_path: dict[str, int] = {}
         self.of_reason: dict[str, int] = {}
         self.no_module = 0
 
     def add_module(self, path: str, parent: str | None, kind: str, **facts: Any) -> None:
         name = path.removeprefix(f"{parent}.") if parent else path
+        if name.isdigit():  # a bare index would read as a figure
+            name = ".".join(path.split(".")[-2:])
         self.of_path[path] = len(self.rows)
         above = 0 if parent is None else self.of_path[parent]
         full = None if name == path else printable(path)
@@ -81,7 +84,7 @@ class Work:
         self._keys: list[Ints] = []
         self._values: list[Floats] = []
 
-    def add(self, cells: Cells, nodes: Ints, **values: Floats) -> None:
+    def add(self, cells: Cells, nodes: Ints, **values: NDArray[np.floating[Any]]) -> None:
         ids = [self._names.setdefault(name, len(self._names)) for name in cells.names]
         self._keys.append((np.array(ids, dtype=np.int64)[cells.name] << 32) + nodes[cells.module])
         zeros = np.zeros(len(cells.name))

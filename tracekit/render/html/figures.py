@@ -28,7 +28,7 @@ class Tile:
 class Piece:
     name: str
     time: float
-    width: float  # of the longest bar; in `Stack.mean`, of the sum
+    width: float  # of the longest bar; in `Stack.mean`, of the phases' sum
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def stacks(timed: Mapping[str, Timed]) -> list[Stack]:
                 Bar(label, float(times.sum()), pieces(times, longest))
                 for label, times in zip(each.labels, each.times, strict=True)
             ],
-            pieces(each.mean, float(each.mean.sum())),
+            pieces(each.mean, float(each.mean[:-1].sum()) or 1),
         )
         for title, each in timed.items()
     ]

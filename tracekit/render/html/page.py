@@ -1,6 +1,8 @@
 """Fills a template, with the style, the script and the data inside it."""
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -11,11 +13,12 @@ from markupsafe import Markup
 
 from tracekit import units
 from tracekit.numbering import numbered
-from tracekit.render.document import Cell, Styled, Table
+from tracekit.render.document import Cell, Line, Section, Styled, Table
 from tracekit.render.escape import printable
 from tracekit.version import __version__
 
 _PACKAGE = "tracekit.render.html"
+_FLAG_HINT = re.compile(r": --[^.]*")
 _SCRIPTS = ("common", "model", "icicle", "tree", "work", "charts", "main")
 
 
@@ -28,13 +31,25 @@ def page(template: str, data: dict[str, Any], **values: Any) -> str:
     script = Markup("\n").join(_asset(f"script/{name}.js") for name in _SCRIPTS)
     # With no `<` in it, no name can end the element that holds the data.
     json = orjson.dumps(data, option=orjson.OPT_SERIALIZE_NUMPY).replace(b"<", b"\\u003c")
-    return fill(
-        template, data=Markup(json.decode()), script=script, charts=data["charts"], **values
-    )
+    values |= {"charts": data["charts"], "has_work": bool(data["work"])}
+    return fill(template, data=Markup(json.decode()), script=script, **values)
 
 
 def plain(cells: Iterable[Cell]) -> str:
     return "".join(cell if isinstance(cell, str) else cell.text for cell in cells)
+
+
+def without_flags(section: Section) -> Section:
+    """A terminal's hints, such as `--top 0 shows all`, are of no use on a page."""
+
+    def cut(cell: Cell) -> Cell:
+        is_hint = isinstance(cell, Styled) and cell.style == "dim"
+        return Styled(_FLAG_HINT.sub("", plain([cell])), "dim") if is_hint else cell
+
+    return [
+        replace(block, parts=list(map(cut, block.parts))) if isinstance(block, Line) else block
+        for block in section
+    ]
 
 
 def _asset(path: str) -> Markup:

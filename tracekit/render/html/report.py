@@ -1,11 +1,11 @@
 """`report.html`: a summary as one page."""
 
 import statistics
-from typing import Any
+from typing import Any, cast
 
 from tracekit.analysis.diff.matching import modules_that_ran
 from tracekit.analysis.results import RankResult, RankSummary, Results
-from tracekit.render.document import Section, Styled
+from tracekit.render.document import Line, Section, Styled, line
 from tracekit.render.findings import finding_lines
 from tracekit.render.folding import module_ns
 from tracekit.render.html.conditions import condition_rows
@@ -19,7 +19,7 @@ from tracekit.render.html.figures import (
     step_chart,
 )
 from tracekit.render.html.heat_map import heat_map
-from tracekit.render.html.page import page, plain
+from tracekit.render.html.page import page, plain, without_flags
 from tracekit.render.memory import holders_table
 from tracekit.render.overview import overview
 from tracekit.render.ranks import pick_ranks, ranks_sections
@@ -28,6 +28,7 @@ from tracekit.render.summary import left_out, why_no_modules
 from tracekit.units import counted, duration, percent, size
 
 _MOST_FINDINGS = 20
+_NOTABLE_OVERLAP = 1.01
 _PARTS = ("forward", "recompute", "backward")
 _CLOCK_TITLES = {"device": "Device", "cpu": "Host"}
 
@@ -38,7 +39,7 @@ def summary_page(results: Results) -> str:
     clocks = ["device", "cpu"] if summary.on_device else ["cpu"]
     opening = overview(summary)[0]
     rank_sections = ranks_sections(results, Selection()) if across else [opening]
-    title, *subtitle = rank_sections[0][0].parts  # type: ignore[union-attr]
+    title, *subtitle = cast(Line, rank_sections[0][0]).parts
     nodes = _nodes(summary)
     span = "a step" if summary.steps else "in all"
     data = {
@@ -62,12 +63,12 @@ def summary_page(results: Results) -> str:
         paths=nodes.of_path,
         warnings=results.warnings,
         heat_map=across and heat_map(across),
-        rank_sections=[section for section in rank_sections[1:] if section],
+        rank_sections=[without_flags(section) for section in rank_sections[1:] if section],
         shown_rank=summary.rank,
         stacks=stacks(timed),
         step_notes=_step_notes(opening, result),
         no_modules=None if nodes.of_path else why_no_modules(summary),
-        memory=summary.memory and holders_table(result, summary.memory, Selection()),
+        memory=summary.memory and without_flags(holders_table(result, summary.memory, Selection())),
         conditions=condition_rows(results.ranks),
     )
 
@@ -102,15 +103,18 @@ def _tiles(summary: RankSummary, of_rank: str) -> list[Tile]:
 def _step_notes(opening: Section, result: RankResult) -> Section:
     """What the overview says of the device, which the tiles have no room for."""
     labels = [Styled(label, "bold") for label in ("Device", "Idle", "FLOPs")]
-    kept = [each for each in opening if getattr(each, "parts", [""])[0] in labels]
+    kept = [each for each in opening if isinstance(each, Line) and each.parts[0] in labels]
+    device = result.stepped.device
+    if device.total_ns > _NOTABLE_OVERLAP * device.busy_ns:
+        kept.append(line("Streams overlap, so device work adds up to more than the time it took."))
     return [*kept, *left_out(result)]
 
 
 def _nodes(summary: RankSummary) -> Nodes:
-    nodes = Nodes("The whole step" if summary.steps else "The whole trace")
+    nodes = Nodes()
     for row in modules_that_ran(summary):
         kind = "compiled " * row.compiled + row.type
-        calls = round(row.calls / summary.step_count, 3)
+        calls = round(row.calls / summary.step_count, 3) or None
         nodes.add_module(row.path, row.parent, kind, calls=calls, parameters=row.parameters)
     nodes.add_reasons([name for name, t in summary.unattributed.items() if t.cpu_ns or t.device_ns])
     return nodes

@@ -9,7 +9,7 @@ for (const node of nodes) {
   node.parent?.children.push(node);
 }
 const root = nodes[0];
-const state = { clock: null, scale: null, zoomed: root, chosen: root, query: "" };
+const state = { clock: null, scale: null, zoomed: root, chosen: root, query: "", wanted: null, chosenTotal: 0 };
 
 function setClock(clock) {
   const fields = Object.entries(data.times[clock]);
@@ -50,7 +50,7 @@ const reportView = {
   describe({ all, own }) {
     const parts = PARTS.filter((part) => all[part]).map((part) => `${part} ${duration(all[part])}`);
     const whole = `${duration(all.total)} (${percent(share(all.total))})`;
-    return [whole, ...parts, ...(parts.length ? [`self ${duration(own.total)}`] : [])];
+    return [whole, ...parts, ...(own.total && parts.length ? [`self ${duration(own.total)}`] : [])];
   },
 
   columns() {
@@ -61,10 +61,15 @@ const reportView = {
       show: (node) => (node[title] == null ? "" : format(node[title])),
     });
     const pieces = (node) => this.bands.map((band) => [node.phase ?? band, share(node.all[band])]);
+    const ofPart = (part) => ({
+      title: part,
+      value: (node) => node.all[part],
+      show: (node) => (node.type ? time(node.all[part]) : ""),
+    });
     return [
       ...(nodes.some((node) => node.parameters) ? [count("parameters", quantity)] : []),
       count("calls", calls),
-      ...(parts.length > 1 ? parts : []).map((part) => timeColumn(part, (node) => node.all[part])),
+      ...(parts.length > 1 ? parts : []).map(ofPart),
       timeColumn("total", (node) => node.all.total),
       timeColumn("self", (node) => node.own.total),
       { title: "share", value: (node) => node.all.total, show: (node) => meter(pieces(node)) },
@@ -79,7 +84,7 @@ const reportView = {
       { title: "calls", value: (row) => row.calls, show: (row) => calls(row.calls) },
       ...fields.filter((f) => titles[f]).map((f) => timeColumn(titles[f], (row) => row[f])),
       ...(fields.includes(clock)
-        ? [{ title: "share", value: part, show: (row) => meter([["forward", part(row)]]) }]
+        ? [{ title: "share", value: part, show: (row) => meter([["plain", part(row)]]) }]
         : []),
     ];
   },
@@ -91,7 +96,7 @@ const diffView = {
   flatSortedBy: "self change",
   bands: ["total"],
   width: (times) => Math.max(times.before, times.after),
-  interest: (node) => Math.abs(node.all.beyond) * 1e3 + Math.abs(node.all.delta),
+  interest: (node) => Math.abs(node.all.beyond || node.all.delta / 100),
   arrow: (change) => (change > 0 ? "▲" : "▼"),
 
   paint({ all }) {
@@ -107,7 +112,7 @@ const diffView = {
       ...(status ? [status] : []),
       `${duration(all.before)} → ${duration(all.after)}`,
       `change ${signed(duration, all.delta)}`,
-      `self ${signed(duration, own.delta)}${margin}`,
+      ...(own.total ? [`self ${signed(duration, own.delta)}${margin}`] : []),
     ];
   },
 
@@ -124,12 +129,13 @@ const diffView = {
     const change = own.beyond || all.beyond;
     if (!change) return element("span", { class: "muted" }, status ?? (data.judged ? "noise" : ""));
     const tone = change > 0 ? "slower" : "faster";
-    const words = status ?? (own.beyond ? tone : `${tone} inside`);
+    const word = data.judged ? tone : change > 0 ? "more" : "less";
+    const words = status ?? (own.beyond ? word : `${word} inside`);
     return element("span", { class: tone }, `${this.arrow(change)} ${words}`);
   },
 
   columns() {
-    const margin = { ...timeColumn("±", (node) => node.own.margin) };
+    const margin = timeColumn("self ±", (node) => node.own.margin);
     const verdict = (node) => this.verdict(node);
     return [
       timeColumn("before", (node) => node.all.before),
@@ -137,7 +143,7 @@ const diffView = {
       this.changeColumn("change", (node) => node.all.delta, (node) => node.all.beyond),
       this.changeColumn("self change", (node) => node.own.delta, (node) => node.own.beyond),
       ...(data.judged ? [margin] : []),
-      { title: "verdict", text: "verdict-cell", value: (node) => verdict(node).textContent, show: verdict },
+      { title: "verdict", text: "word", value: (node) => verdict(node).textContent, show: verdict },
     ];
   },
 

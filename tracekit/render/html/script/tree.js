@@ -25,12 +25,12 @@ class Tree {
   // Opens what matters most, for as long as the rows fit a screen.
   openLargest() {
     let rows = root.children.length;
-    const parents = nodes.slice(1).filter((node) => node.children.length);
-    for (const node of parents.sort((a, b) => view.interest(b) - view.interest(a))) {
-      if (rows >= Tree.firstRows) break;
-      if (!this.open.has(node.parent)) continue;
+    const waiting = [...root.children];
+    while (waiting.length && rows < Tree.firstRows) {
+      const node = waiting.sort((a, b) => view.interest(a) - view.interest(b)).pop();
       this.open.add(node);
       rows += node.children.length;
+      for (const child of node.children) waiting.push(child);
     }
   }
 

@@ -13,10 +13,10 @@ class Work {
 
   setColumns() {
     const clock = this.source.noun === "kernel" ? "device" : state.clock;
-    const name = { title: this.source.noun, text: "name", value: (row) => row.name };
+    const name = (row) => row.name;
     this.table.sortedBy = view.workSortedBy(clock);
     this.table.setColumns([
-      { ...name, show: name.value },
+      { title: this.source.noun, text: "name", value: name, show: name },
       ...view.workColumns(this.fields, state.clock),
     ]);
   }
@@ -47,9 +47,11 @@ function showWork(tables) {
   const always = chosen === root || chosen.children[0]?.phase;
   const withChildren = always || byId("children").checked;
   state.wanted = new Set([chosen]);
-  if (withChildren) for (const node of nodes) state.wanted.has(node.parent) && state.wanted.add(node);
+  for (const node of withChildren ? nodes : []) {
+    if (state.wanted.has(node.parent)) state.wanted.add(node);
+  }
   state.chosenTotal = (withChildren ? chosen.all : chosen.own).total;
   byId("children").parentElement.hidden = always || !chosen.children.length;
-  byId("work-title").textContent = `Inside ${chosen === root ? root.name.toLowerCase() : chosen.path}`;
+  byId("work-title").textContent = chosen === root ? root.name : `Inside ${chosen.path}`;
   for (const table of tables) table.draw();
 }

@@ -1,0 +1,182 @@
+"""What is a change, what is the machine, and what is noise."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import tracekit
+from tests.diff.built import LAYERS, STEP, changed, compare, save, share, significant
+from tracekit.analysis.diff.noise import Estimate, margin
+
+HEAVIER = changed(Norm_1=2000 + STEP // 5)
+
+
+@pytest.mark.parametrize("device", [None, "GPU"])
+def test_the_changed_layer_comes_first_and_not_its_ancestors(tmp_path, device):
+    before, after = save(tmp_path, device=device), save(tmp_path, HEAVIER, device=device, steps=8)
+    result = compare(before, after, fail_above=5)
+
+    assert (result["verdict"], result["failed"]) == ("slower", True)
+    assert result["clock"] == ("device" if device else "cpu")
+    assert significant(result["modules"]) == ["Norm_1"]
+    assert result["modules"][0]["delta_ns"] == approx(10_000_000, abs=1)
+    assert significant(result["ops"]) == ["aten::norm"]
+    assert significant(result["kernels"]) == (["norm_kernel"] if device else [])
+    assert significant(result["phases"]) == ["forward"]
+    assert share(result) == approx(0.2, abs=0.002)
+    assert compare(after, before, fail_above=5)["verdict"] == "faster"
+
+
+def test_a_run_does_not_differ_from_itself(tmp_path):
+    run = save(tmp_path, noise=0.05)
+    result = compare(run, run, fail_above=0)
+    assert (result["verdict"], result["failed"]) == ("no_change", False)
+    assert {row["delta_ns"] for row in result["modules"]} == {0}
+
+
+def test_a_real_slowdown_below_the_threshold_passes(tmp_path):
+    result = compare(save(tmp_path), save(tmp_path, changed(Norm_1=3500)), fail_above=5)
+    assert (result["verdict"], result["failed"]) == ("slower", False)
+
+
+@pytest.mark.parametrize("device", [None, "GPU"])
+@pytest.mark.parametrize("speed", [0.7, 1.3])
+def test_everything_alike_cannot_be_told_from_the_machine(tmp_path, speed, device):
+    before, after = save(tmp_path, device=device), save(tmp_path, speed=speed, device=device)
+    diff = tracekit.diff(before, after, fail_above=5)
+    result = diff.to_dict()
+
+    assert (diff.verdict, result["doubt"], diff.failed) == ("unclear", "machine_shift", False)
+    assert result["shifts"][0]["factor"] == approx(speed, abs=0.002)
+    assert result["shift_ns"] == approx((speed - 1) * STEP * 1000, rel=0.01)
+    assert not significant(result["modules"])
+    assert "three or more runs a side" in diff.message
+    assert ("cannot tell whether" in diff.message) == (speed > 1)
+
+
+@pytest.mark.parametrize("speed", [0.7, 1.3])
+def test_a_layer_is_judged_without_the_machines_shift(tmp_path, speed):
+    result = compare(save(tmp_path), save(tmp_path, HEAVIER, speed=speed), fail_above=5)
+    assert result["failed"]
+    assert share(result) == approx(0.2, abs=0.005)
+    assert significant(result["modules"]) == ["Norm_1"]
+
+
+def test_several_runs_a_side_show_that_everything_is_slower(tmp_path):
+    before = [save(tmp_path, speed=speed) for speed in (0.97, 1, 1.03)]
+    after = [save(tmp_path, speed=speed) for speed in (1.27, 1.3, 1.33)]
+    result = compare(before, after, fail_above=5)
+    assert result["failed"]
+    assert share(result) == approx(0.3, abs=0.005)
+    assert result["shifts"][0]["kept"] == "repeated"
+    assert compare(before, after[1])["verdict"] == "slower"
+    assert compare(before[:1] * 3, after[:1] * 3)["verdict"] == "unclear"
+
+
+def test_runs_that_vary_hide_a_shift_but_not_a_layer(tmp_path):
+    before = [save(tmp_path, speed=speed) for speed in (0.79, 1.17, 0.9)]
+    same = [save(tmp_path, speed=speed) for speed in (1.15, 0.85, 1.05)]
+    heavier = [save(tmp_path, HEAVIER, speed=speed) for speed in (0.8, 1.1, 0.85)]
+    assert compare(before, same)["verdict"] == "no_change"
+    assert share(compare(before, heavier)) == approx(0.2, abs=0.005)
+    assert compare(before, heavier, fail_above=5)["failed"]
+
+
+def test_most_of_the_time_getting_faster_is_not_the_rest_getting_slower(tmp_path):
+    halved = {name: time // (2 if "Linear" in name else 1) for name, time in LAYERS.items()}
+    result = compare(save(tmp_path, noise=0.01), save(tmp_path, halved, noise=0.01, seed=1))
+    assert result["verdict"] == "faster"
+    assert share(result) == approx(-0.39, abs=0.02)
+    assert sorted(significant(result["modules"])) == [f"Linear_{index}" for index in range(4)]
+
+
+@pytest.mark.parametrize("layers", [{"Big_0": 90_000, "Small_0": 5_000}, {"Big_0": 90_000}])
+def test_one_dominant_layer_is_not_taken_for_the_machine(tmp_path, layers):
+    result = compare(save(tmp_path, layers), save(tmp_path, layers | {"Big_0": 120_000}))
+    assert result["verdict"] == "slower"
+    assert significant(result["modules"]) == ["Big_0"]
+
+
+@pytest.mark.parametrize("speed", [0.75, 1.3])
+def test_waiting_that_ignores_the_machine_is_no_change(tmp_path, speed):
+    before, after = save(tmp_path, loading=STEP), save(tmp_path, loading=STEP, speed=speed)
+    result = compare(before, after, fail_above=5)
+    assert result["verdict"] == "unclear"
+    assert share(result) == approx(0, abs=0.002)
+    assert not significant(result["unattributed"] + result["phases"])
+
+
+def test_a_slower_loader_is_named(tmp_path):
+    diff = tracekit.diff(save(tmp_path, loading=1000), save(tmp_path, loading=21_000))
+    assert diff.verdict == "slower"
+    assert "Most of it is in (data loading)" in diff.message
+
+
+def test_a_slower_host_that_starves_the_device_is_a_shift(tmp_path):
+    before, after = (save(tmp_path, device="GPU", host=host) for host in (20_000, 26_000))
+    result = compare(before, after, fail_above=5)
+    assert (result["verdict"], result["doubt"]) == ("unclear", "machine_shift")
+
+
+def test_time_lost_on_the_host_points_to_the_other_clock(tmp_path):
+    before = save(tmp_path, device="GPU", host=20_000)
+    after = save(tmp_path, device="GPU", host=20_000, loading=50_000)
+    assert "--clock cpu" in tracekit.diff(before, after).message
+    on_host = tracekit.diff(before, after, clock="cpu")
+    assert on_host.verdict == "slower"
+    assert "(data loading)" in on_host.message
+
+
+def test_a_single_stall_is_set_aside_and_said(tmp_path):
+    stalled = save(tmp_path, stalls={(2, "Act_0"): STEP})
+    diff = tracekit.diff(save(tmp_path), stalled, fail_above=5)
+    result = diff.to_dict()
+    assert (diff.verdict, result["doubt"], diff.failed) == ("unclear", "stalls", False)
+    assert result["after"]["stalls_ns"] == approx(STEP * 1000 / 5, rel=0.01)
+    assert "Stalls" in diff.to_text()
+
+
+def test_a_stall_that_recurs_belongs_to_the_program(tmp_path):
+    stalls = {(step, "Act_0"): STEP for step in range(0, 64, 4)}
+    result = compare(save(tmp_path, steps=64), save(tmp_path, steps=64, stalls=stalls))
+    assert result["verdict"] == "slower"
+    assert share(result) == approx(0.25, abs=0.002)
+
+
+def test_with_one_step_a_side_noise_is_not_judged(tmp_path):
+    diff = tracekit.diff(save(tmp_path, steps=1), save(tmp_path, HEAVIER, steps=1), fail_above=5)
+    result = diff.to_dict()
+    assert (diff.verdict, result["doubt"], diff.failed) == ("unclear", "one_step", False)
+    assert "noise cannot be judged" in diff.message
+    first = result["modules"][0]
+    assert (first["path"], first["delta_ns"], first["low_ns"]) == ("Norm_1", 10_000_000, None)
+    assert not significant(result["modules"])
+
+
+def test_on_a_noisy_machine_false_alarms_are_rare_and_the_layer_is_found(tmp_path):
+    speeds = np.random.default_rng(0).uniform(0.79, 1.17, (20, 3))
+    false_alarms = found = covered = 0
+    for pair, paces in enumerate(speeds):
+        first, second, heavier = (
+            tracekit.load(save(tmp_path, layers, speed=pace, noise=0.04, seed=3 * pair + index))
+            for index, (layers, pace) in enumerate(
+                zip((LAYERS, LAYERS, HEAVIER), paces, strict=True)
+            )
+        )
+        same, result = (compare(first, other, fail_above=5) for other in (second, heavier))
+        false_alarms += same["failed"]
+        covered += same["step"]["low_ns"] <= 0 <= same["step"]["high_ns"]
+        found += result["failed"] and result["modules"][0]["path"] == "Norm_1"
+    assert (false_alarms, found) == (0, 20)
+    assert covered >= 18
+
+
+def test_the_interval_is_welchs():
+    before, after = (
+        Estimate.of(
+            np.array(values, float)[:, None], np.ones(len(values), int), np.arange(len(values))
+        )
+        for values in ([10, 12, 11, 13, 9], [20, 26, 23, 29])
+    )
+    # A standard error of 2.0616 with 3.80 degrees of freedom, whose t is 2.834.
+    assert margin(before, after, 95)[0] == approx(5.843, rel=0.005)
