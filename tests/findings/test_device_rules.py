@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.findings.support import A100, codes, item, layer, loop, only
+from tests.findings.support import A100, as_run, codes, item, layer, loop, only
 from tests.support.traces import US, Trace
 
 
@@ -97,6 +97,12 @@ def test_launch_bound_names_the_module_to_compile(tmp_path):
     assert finding["cost_ns"] == summary["ranks"][0]["device"]["idle_ns"] / 4
     assert "201 kernels" in finding["message"]
     assert "reduce-overhead" in finding["advice"]
+
+
+def test_gaps_that_the_profiler_opened_are_not_the_programs(tmp_path):
+    busy_ns = (300 + 200 * 3) * US
+    summary = as_run(kernels(3), tmp_path, unrecorded_step_ns=[busy_ns + 50 * US])
+    assert codes(summary) == ["profiler_overhead"]
 
 
 def test_kernels_that_outlast_their_launches_are_healthy(tmp_path):
@@ -286,6 +292,25 @@ def test_allocator_churn(tmp_path, call, advised):
 
 def test_allocating_once_is_healthy(tmp_path):
     assert not codes(allocating("cudaMalloc", [True] + [False] * 9).summary(tmp_path))
+
+
+@pytest.mark.parametrize(("eager_us", "expected"), [(500, ["graph_breaks"]), (5, [])])
+def test_graph_breaks_cost_the_work_between_the_graphs(tmp_path, eager_us, expected):
+    def graph(trace):
+        with trace.op("## Call CompiledFxGraph key ##"):
+            trace.kernel("triton_", 1000)
+
+    def body(trace):
+        with trace.op("Torch-Compiled Region: 0/0"):
+            graph(trace)
+            layer(trace, "Eager_0", eager_us)
+            with trace.op("Torch-Compiled Region: 1/0"):
+                graph(trace)
+
+    summary = loop(body).summary(tmp_path)
+    assert codes(summary) == expected
+    for finding in summary["findings"]:
+        assert finding["cost_ns"] == pytest.approx(eager_us * US, rel=0.01)
 
 
 def test_start_up_in_a_trace_without_steps(tmp_path):

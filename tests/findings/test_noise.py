@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.findings.support import codes, loop, only
+from tests.findings.support import as_run, codes, loop, only
+from tracekit.run_format import LoaderMeta
 
 WORKERS = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 
@@ -46,3 +47,33 @@ def test_workers_that_deliver_in_bursts_are_input_bound(tmp_path, loads, also):
     summary = trace.summary(tmp_path)
     assert codes(summary) == ["input_bound", *also]
     assert "Raise num_workers" in only(summary, "input_bound")["advice"]
+
+
+@pytest.mark.parametrize(
+    ("workers", "cores", "iterable", "advised"),
+    [
+        (0, 64, False, "Pass num_workers=4, persistent_workers=True to the DataLoader."),
+        (2, 64, False, "Pass num_workers=9,"),
+        (0, 2, False, "num_workers=2, persistent_workers=True to the DataLoader. 2 cores may not"),
+        (8, 8, False, "With 8 cores, more workers help only if"),
+        (0, 64, True, "get_worker_info()"),
+    ],
+)
+def test_loading_advice_fits_the_settings(tmp_path, workers, cores, iterable, advised):
+    loader = LoaderMeta(
+        batch_size=8,
+        num_workers=workers,
+        pin_memory=False,
+        persistent_workers=False,
+        prefetch_factor=None,
+        iterable=iterable,
+    )
+    trace = steps([50] * 5, [145] * 5, lambda t: t.range(WORKERS) if workers else t.data())
+    summary = as_run(trace, tmp_path, cpu_count=cores, loaders=[loader])
+    assert advised in only(summary, "input_bound")["advice"]
+
+
+@pytest.mark.parametrize(("unrecorded_ms", "expected"), [(60, []), (20, ["profiler_overhead"])])
+def test_few_events_are_blamed_only_for_a_gross_slowdown(tmp_path, unrecorded_ms, expected):
+    summary = as_run(steps([100] * 5), tmp_path, unrecorded_step_ns=[unrecorded_ms * 10**6])
+    assert codes(summary) == expected

@@ -2,10 +2,8 @@
 and a healthy twin is held only to the absence of its own finding."""
 
 import itertools
-import json
 import time
 
-import msgspec
 import pytest
 import torch
 from torch import nn
@@ -13,26 +11,21 @@ from torch.utils.data import DataLoader, Dataset
 
 import tracekit
 from tests.findings.support import codes, only
-from tracekit.run_format import LoaderMeta
 
 SCHEDULE = tracekit.Schedule(wait=3, warmup=1, active=5)
 WORK = 0.04  # seconds of a step that sleeps, and so takes as long on any machine
 
 
 @pytest.fixture
-def record(tmp_path):
+def summary(tmp_path):
     numbers = itertools.count()
 
-    def run(step, **options):
+    def record(step, **options):
         output = tmp_path / f"run-{next(numbers)}"
-        return tracekit.profile(step, schedule=SCHEDULE, output=output, **options)
+        run = tracekit.profile(step, schedule=SCHEDULE, output=output, **options)
+        return run.summary().to_dict()
 
-    return run
-
-
-@pytest.fixture
-def summary(record):
-    return lambda step, **options: record(step, **options).summary().to_dict()
+    return record
 
 
 def source_of(function):
@@ -65,31 +58,10 @@ def test_input_bound(summary):
     assert "input_bound" not in codes(summary(loading(0)))
 
 
-def test_loading_advice_fits_the_settings(record):
-    run = record(loading(0.1))
-    meta_file = run.path / "ranks/0/meta.json"
-    meta = json.loads(meta_file.read_text())
-    recorded = msgspec.convert(meta["loaders"][0], LoaderMeta)
-
-    def advice(cores, **settings):
-        loader = msgspec.to_builtins(msgspec.structs.replace(recorded, **settings))
-        meta_file.write_text(json.dumps({**meta, "cpu_count": cores, "loaders": [loader]}))
-        return only(tracekit.load(run.path).summary().to_dict(), "input_bound")["advice"]
-
-    assert "num_workers=2," in advice(2)
-    assert "pin_memory" not in advice(64)
-    assert "get_worker_info" in advice(64, iterable=True)
-    assert "With 1 core" in advice(1)
-
-
-def test_a_loader_with_workers_is_told_to_have_more(record):
+def test_too_few_workers_are_input_bound(summary):
     batches = iter(DataLoader(Files(0.08), num_workers=1, persistent_workers=True))
-    run = record(lambda: (next(batches), time.sleep(0.01)))
-    meta_file = run.path / "ranks/0/meta.json"
-    meta_file.write_text(json.dumps({**json.loads(meta_file.read_text()), "cpu_count": 2}))
-    finding = only(tracekit.load(run.path).summary().to_dict(), "input_bound")
+    finding = only(summary(lambda: (next(batches), time.sleep(0.01))), "input_bound")
     assert "num_workers=1" in finding["message"]
-    assert finding["advice"].startswith("Pass num_workers=2 to the DataLoader.")
 
 
 class Block(nn.Module):

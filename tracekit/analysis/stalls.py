@@ -39,4 +39,5 @@ def _holding_up_work(ledger: Ledger, named: Mask) -> Ints:
     rows = rows[feeds_device[track] | (track == ledger.attribution.main_track)]
     if len(steps):
         rows = rows[steps.at(events.start[rows]) >= 0]
-    return rows[np.argsort(events.end(rows), kind="stable")]
+    in_order: Ints = rows[np.argsort(events.end(rows), kind="stable")]
+    return in_order
