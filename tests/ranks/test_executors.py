@@ -102,6 +102,16 @@ def test_a_worker_that_dies_loses_only_its_own_trace(job):
     assert len(data["warnings"]) == 1
 
 
+def test_a_path_that_the_workers_do_not_see(tmp_path):
+    run = tracekit.load(write(train(2), tmp_path / "job"))
+    (tmp_path / "job").rename(tmp_path / "elsewhere")
+    with (
+        ThreadPoolExecutor() as executor,
+        pytest.raises(tracekit.TracekitError, match="cannot see"),
+    ):
+        run.summary(executor=executor)
+
+
 def test_shutting_down_ends_busy_workers():
     with LocalProcesses(1) as executor:
         worker = executor.submit(os.getpid).result()

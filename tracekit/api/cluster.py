@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
-import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +45,8 @@ def _dask(address: str) -> Iterator[Executor]:
 @contextlib.contextmanager
 def _without_logging() -> Iterator[None]:
     """Dask, Tornado and asyncio each log, with a traceback, what is then raised as an error."""
+    import logging
+
     logging.disable()
     try:
         yield
@@ -76,6 +76,8 @@ def _connect(address: str) -> Any:
 
 
 def _check_workers(client: Any, address: str) -> None:
+    from importlib import metadata
+
     from distributed import TimeoutError as DaskTimeoutError
 
     try:
@@ -84,9 +86,8 @@ def _check_workers(client: Any, address: str) -> None:
         raise TracekitError(
             f"The scheduler at {address} has no workers; start some with `dask worker {address}`."
         ) from None
-    for worker, version in client.run(
-        importlib.metadata.version, _DISTRIBUTION, on_error="return"
-    ).items():
+    versions = client.run(metadata.version, _DISTRIBUTION, on_error="return")
+    for worker, version in versions.items():
         if version != __version__ and not isinstance(version, OSError):  # that worker has just gone
             has = f"version {version}" if isinstance(version, str) else "no tracekit"
             raise TracekitError(

@@ -100,6 +100,10 @@ def _reduce(
     def as_named(text: str) -> str:
         return text.replace(str(source.path), str(named.path))
 
+    if source is not named and not source.path.exists():
+        return TracekitError(
+            f"A worker cannot see {source.path}; put the traces on a path that all workers share."
+        )
     try:
         results = []
         for events in read_source(source, options):

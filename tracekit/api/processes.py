@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import gc
 import os
 import pickle
 import signal
@@ -156,6 +157,9 @@ def main() -> None:
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     """Answers calls until the parent closes the pipe, or memory runs out."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    # The collector runs only between calls, and never over what was imported.
+    gc.disable()
+    gc.freeze()
     with contextlib.suppress(EOFError, BrokenPipeError), ThreadPoolExecutor(1) as runner:
         while True:
             fn, args, kwargs = pickle.load(requests)
@@ -167,3 +171,4 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             )
             pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
             replies.flush()
+            gc.collect()
