@@ -29,14 +29,14 @@ _PLAIN_MEMBERS = re.compile(
     rb'(?:"[\w ]+": ?(?:"[\w :.#-]*"|%b),[ \t\r\n]*(?="[\w ]+":)){1,1000}' % tokens.LITERAL
 )
 
-_QUOTE_OR_BARRIER = re.compile(rb'"traceEvents"\s*:\s*\[|"|' + BETWEEN_EVENTS)
+_QUOTE_OR_BARRIER = re.compile(rb'"traceEvents"\s*:\s*\[|"|\{\s*"ph"\s*:|' + BETWEEN_EVENTS)
 _WORD_ENDS = re.compile(rb"[,\n()\[\]{}]")
 # Each also matches a start of itself that the end of the text cuts short.
 _NEXT_KEY = re.compile(rb'"(?:[^"\\\n]|\\.)*(?:\\?\Z|"\s*(?::|\Z))|\Z')
 _NEXT_DAMAGED_KEY = re.compile(rb'"\w[^\n:,{}]{0,200}"\s*:')
 _NEXT_MEMBER = re.compile(rb'\s*,\s*"[\w ]+"\s*:\s*[\[{"\d-]')
 
-_MOST_STEPS = 200_000  # for one value, so that no text takes minutes
+MOST_STEPS = 200_000  # for one value, so that no text takes minutes
 _QUOTE, _OBJECT_END, _LIST_END = b'"}]'
 _CLOSERS = {ord("{"): _OBJECT_END, ord("["): _LIST_END}
 
@@ -67,7 +67,7 @@ class Mender:
         self._is_final = is_final
         self._open = [_LIST_END if is_event else _OBJECT_END]  # the brackets still to come
         self._output: list[bytes] = []
-        self._steps = 0
+        self.steps = 0
         self._deepest = deepest
 
     def mend(self) -> bytes:
@@ -108,6 +108,7 @@ class Mender:
             self.position += 1
             return True
         in_object = self._open[-1] == _OBJECT_END
+        in_inner_list = not in_object and len(self._open) > 1
         if byte in b",]}" or (in_object and _KEY_AFTER_KEY.match(self._text, start)):
             self._fault(Fault.MISSING_VALUE)
             self._write(b"null")
@@ -115,7 +116,7 @@ class Mender:
                 self.position = start
         elif byte == _QUOTE:
             self._string()
-        elif not in_object and (run := _LITERALS.match(self._text, self.position)):
+        elif in_inner_list and (run := _LITERALS.match(self._text, self.position)):
             self._write(run[0].rstrip()[:-1])
             self.position = self._text.rindex(b",", 0, run.end())
         else:
@@ -211,8 +212,8 @@ class Mender:
         raise Incomplete
 
     def _step(self) -> None:
-        self._steps += 1
-        if self._steps > _MOST_STEPS:
+        self.steps += 1
+        if self.steps > MOST_STEPS:
             raise Garbled
 
     def _goes_on(self, position: int) -> bool:

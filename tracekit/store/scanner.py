@@ -14,7 +14,15 @@ from tracekit.store import batch, limits, refusals, tokens
 from tracekit.store.batch import Batch
 from tracekit.store.cursor import LOOKAHEAD, Cursor
 from tracekit.store.damage import Damage, Fault
-from tracekit.store.mend import BETWEEN_EVENTS, DEEPEST_KEPT, EVENT_KEY, Garbled, Incomplete, Mender
+from tracekit.store.mend import (
+    BETWEEN_EVENTS,
+    DEEPEST_KEPT,
+    EVENT_KEY,
+    MOST_STEPS,
+    Garbled,
+    Incomplete,
+    Mender,
+)
 
 _EVENTS_KEY = "traceEvents"
 _MOST_LOOSE_EVENTS = 2000
@@ -41,6 +49,7 @@ class Scanner:
         self._damage = damage
         self._keep_arguments = keep_arguments
         self._deepest = limits.NESTING.value()
+        self._steps = 0  # taken by all menders together
         self._loose: list[bytes] = []  # events that were read one by one, and are yet to decode
 
     def batches(self) -> Iterator[Batch]:
@@ -219,6 +228,8 @@ class Scanner:
             value = mender.mend()
         except Garbled:
             value = None
+        finally:
+            self._spend(mender.steps)
         if not cursor.is_final and mender.position + LOOKAHEAD > len(cursor.text):
             raise Incomplete
         if value and not is_event and mender.position == len(cursor.text):
@@ -227,6 +238,14 @@ class Scanner:
             raise Garbled
         self._accept(mender)
         return value
+
+    def _spend(self, steps: int) -> None:
+        """Keeps the time linear in the file's size. Real damage takes a step in twenty bytes."""
+        cursor = self._cursor
+        self._steps += steps
+        if self._steps > 2 * MOST_STEPS + cursor.offset:
+            place = cursor.place(cursor.position)
+            raise refusals.Unreadable(f"is too damaged to repair at {place}; record it again")
 
     def _accept(self, mender: Mender) -> None:
         for fault, position in mender.faults:
