@@ -59,7 +59,7 @@ def _connect(address: str) -> Any:
         from distributed import Client
         from distributed.comm.addressing import get_address_host_port
     except ImportError:
-        raise TracekitError(f"--cluster needs Dask: pip install '{_DISTRIBUTION}[dask]'") from None
+        raise TracekitError("--cluster needs Dask: pip install 'dask[distributed]'") from None
     try:
         host, port = get_address_host_port(address)
     except (ValueError, NotImplementedError):
@@ -91,5 +91,5 @@ def _check_workers(client: Any, address: str) -> None:
         if version != __version__ and not isinstance(version, OSError):  # that worker has just gone
             has = f"version {version}" if isinstance(version, str) else "no tracekit"
             raise TracekitError(
-                f"The worker at {worker} has {has}; install {_DISTRIBUTION}=={__version__} there."
+                f"The worker at {worker} has {has}; install version {__version__} there."
             )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from tracekit.analysis.arrays import absent, take
+from tracekit.analysis.arrays import absent, distinct, take
 from tracekit.analysis.attribution import Attribution
 from tracekit.analysis.nesting import Nest
 from tracekit.analysis.ranks.kinds import CollectiveKind, element_bytes, kind_named
@@ -94,9 +94,9 @@ def find_collectives(attribution: Attribution) -> Collectives:
 
 
 def _starting_with(events: Events, rows: Ints, *prefixes: str) -> Mask:
-    if not len(rows):
-        return np.zeros(0, dtype=bool)
-    return events.named(lambda name: name.startswith(prefixes))[rows]
+    names = distinct(events.name[rows])
+    wanted = [events.names[name].startswith(prefixes) for name in names]
+    return np.array(wanted, dtype=bool)[np.searchsorted(names, events.name[rows])]
 
 
 class _Groups:
