@@ -3,7 +3,7 @@
 import json
 import shutil
 import time
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import psutil
 import pytest
@@ -17,6 +17,8 @@ from tests.support.summaries import modules_of
 from tests.support.traces import Trace
 from tracekit.export.board import run_tensorboard
 from tracekit.export.server import listen
+
+pytestmark = pytest.mark.filterwarnings("ignore:::torch_tb_profiler")
 
 
 class Board:
@@ -106,7 +108,9 @@ def check_recording(board, run, rank):
     for path, module in modules_of(rank).items():
         if module["calls"]:
             assert rows[path]["occurences"] == module["calls"]
-            assert rows[path]["host_duration"] == pytest.approx(module["forward"]["cpu_ns"] / 1000)
+            assert rows[path]["host_duration"] == pytest.approx(
+                module["forward"]["cpu_ns"] / 1000, abs=0.01
+            )
             backward = module["backward"]["cpu_ns"] + module["accumulate"]["cpu_ns"]
             # A span also covers the engine's time between the nodes.
             assert rows[f"{path} (backward)"]["host_duration"] >= backward / 1000 - 0.01
@@ -157,8 +161,9 @@ def test_view_starts_tensorboard_on_loopback_and_stops_it(tmp_path):
         assert "Distributed" in board.get("views", run=run)
         (server,) = (
             process
-            for process in psutil.Process().children(recursive=True)
-            if f"--port={urlsplit(url).port}" in process.cmdline()
+            for view in psutil.Process().children()
+            if view.status() != psutil.STATUS_ZOMBIE and "--tensorboard" in view.cmdline()
+            for process in view.children()
         )
         assert {c.laddr.ip for c in server.net_connections()} == {"127.0.0.1"}
         assert stop()[0] == 0

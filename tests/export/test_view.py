@@ -58,7 +58,7 @@ def test_only_the_page_and_the_trace_are_served_and_only_to_loopback(trace, tmp_
         listening = [
             connection.laddr.ip
             for child in psutil.Process().children()
-            if str(trace) in child.cmdline()
+            if child.status() != psutil.STATUS_ZOMBIE and str(trace) in child.cmdline()
             for connection in child.net_connections()
         ]
         assert listening == ["127.0.0.1"]

@@ -121,11 +121,9 @@ def _first_moment(events: Events) -> int:
     return events.base_time_ns + int(min(times, default=0))
 
 
-def _writer(name: str) -> Callable[[Path, str | None], Any]:
+def _writer(name: str) -> Any:
     """Imported on use, as protobuf and pyarrow are slow to load."""
-    write: Callable[[Path, str | None], Any]
-    write = getattr(importlib.import_module(f"tracekit.export.{name}"), f"write_{name}")
-    return write
+    return getattr(importlib.import_module(f"tracekit.export.{name}"), f"write_{name}")
 
 
 def export(

@@ -41,7 +41,9 @@ def holding(texts: list[bytes], wanted: bytes, translation: bytes | None = None)
     while at >= 0:
         found.append(at)
         at = joined.find(wanted, at + len(wanted))
-    ends = np.cumsum(list(map(len, texts))) if found else []
+    if not found:
+        return []
+    ends = np.cumsum(list(map(len, texts)))
     return list(dict.fromkeys(np.searchsorted(ends, found, side="right").tolist()))
 
 

@@ -1,6 +1,8 @@
 """Runs TensorBoard on loopback."""
 
 import contextlib
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -23,7 +25,8 @@ def run_tensorboard(folder: Path, port: int) -> Iterator[tuple[str, Callable[[],
     # As a script in the environment would be, it is not to import from the current folder.
     code = "import sys; del sys.path[0]; from tensorboard.main import run_main; run_main()"
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen([sys.executable, "-c", code, *options], stdout=log, stderr=log)
+        command = [sys.executable, "-c", code, *options]
+        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
 
         def wait() -> None:
             if process.wait():
@@ -40,7 +43,11 @@ def run_tensorboard(folder: Path, port: int) -> Iterator[tuple[str, Callable[[],
                 time.sleep(_POLL_SECONDS)
             yield f"http://{LOOPBACK}:{port}/#pytorch_profiler", wait
         finally:
-            process.terminate()
+            if sys.platform == "win32":
+                process.terminate()
+            else:  # the plugin reads each file in a process of its own
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGTERM)
             process.wait()
 
 

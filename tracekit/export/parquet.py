@@ -53,5 +53,5 @@ def write_parquet(path: Path, clocks: str | None) -> Iterator[Callable[[Excerpt]
 def _array(column: Ints | Coded, values: Any, batch: slice) -> Any:
     if not isinstance(column, Coded):
         return pa.array(column[batch])
-    index = column.index[batch]
+    index = column.codes[batch]
     return values.take(pa.array(index, mask=index < 0))

@@ -200,6 +200,7 @@ class PluginSlices:
 
         position = np.cumsum(is_row) - 1  # memory events are not read back as slices
         changed = at[(end != slices.end[at]) & ~is_added[at]]
+        self.changes.slices = int(is_row.sum())
         self.changes.added = position[is_added].tolist()
         self.changes.durations = list(
             zip(position[changed].tolist(), slices.duration[changed].tolist(), strict=True)

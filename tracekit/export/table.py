@@ -16,7 +16,7 @@ from tracekit.export.excerpt import Excerpt
 class Coded(NamedTuple):
     """A column with few different values, all of one type."""
 
-    index: Ints  # into `values`; NONE where the value is unknown
+    codes: Ints  # index into `values`; NONE where the value is unknown
     values: Sequence[str] | Sequence[int]
     type: type
 
@@ -68,7 +68,7 @@ def as_arrays(tables: Iterable[dict[str, Ints | Coded]]) -> dict[str, NDArray[An
         for name, column in table.items():
             if isinstance(column, Coded):
                 values = np.array([*column.values, None], dtype=object)
-                parts.setdefault(name, []).append(values[column.index])
+                parts.setdefault(name, []).append(values[column.codes])
             else:
                 parts.setdefault(name, []).append(column)
     return {name: np.concatenate(columns) for name, columns in parts.items()}

@@ -13,7 +13,7 @@ import numpy as np
 from tracekit.analysis.conditions import conditions_of
 from tracekit.analysis.phases import Phase
 from tracekit.errors import TracekitError
-from tracekit.events import Ints, Kind
+from tracekit.events import NONE, Ints, Kind
 from tracekit.export.arguments import Column, SliceArguments, column, holding
 from tracekit.export.arrows import find_arrows
 from tracekit.export.excerpt import Excerpt
@@ -71,9 +71,9 @@ def _write_rank(file: BinaryIO, layout: PluginSlices, clocks: str | None) -> Non
     excerpt, slices = layout.excerpt, layout.slices
     events = excerpt.events
     sites, used = _sites(excerpt), np.unique(slices.lane).tolist()
-    if len(types := np.setdiff1d(events.memory.device_type, [0, -1])) == 1:
+    if len(types := np.setdiff1d(events.memory.device_type, [0, NONE])) == 1:
         layout.changes.accelerator_type = int(types[0])
-    lanes = [LaneNote(*sites[lane], lane // 2) for lane in used]
+    lanes = [LaneNote(sites[lane][0], sites[lane][1], lane // 2) for lane in used]
     header = {
         MARK_KEY: Mark(clocks=clocks),
         **events.header,
@@ -179,7 +179,7 @@ class _Arguments:
         for index, key in zip(at.tolist(), self._module_ids(slices[at]).tolist(), strict=True):
             own[index] = self._of_module[key]
         ids = self._layout.external_ids(slices)
-        ids[at] = -1
+        ids[at] = NONE
         labels, comma, rest = self._common.members(slices, own)
         # The plugin prefers this spelling, so the trace's own `External id` can stay.
         joined = [
@@ -191,4 +191,5 @@ class _Arguments:
     @staticmethod
     def _module_ids(slices: Slices) -> Ints:
         is_forward = (slices.phase != Phase.BACKWARD) & (slices.phase != Phase.RECOMPUTE)
-        return slices.module * len(Phase) + np.where(is_forward, Phase.FORWARD, slices.phase)
+        phase: Ints = np.where(is_forward, Phase.FORWARD, slices.phase)
+        return slices.module * len(Phase) + phase

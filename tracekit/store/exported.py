@@ -55,6 +55,7 @@ class FlowsNote(Struct):
 class Changes(Struct, kw_only=True, omit_defaults=True):
     """What was altered for TensorBoard. A position counts the file's slices from 0."""
 
+    slices: int = 0
     added: list[int] = []
     durations: list[tuple[int, int]] = []  # a position and its true duration
     names: dict[str, str] = {}
@@ -112,6 +113,8 @@ def _restore_rank(export: Events, note: RankNote) -> Events:
     is_drawn = np.array([each == DRAWN for each in export.categories], dtype=bool)[export.category]
     is_kept = (source_track[export.track] >= 0) & ~is_drawn
     if note.changes:
+        if note.changes.slices != len(export):
+            raise ValueError("the positions no longer hold")
         is_kept[note.changes.added] = False
         for position, duration in note.changes.durations:
             export.duration[position] = duration
