@@ -245,14 +245,18 @@ def test_the_heat_map_marks_the_slow_rank_and_step(show, tmp_path, ranks, label)
 def test_a_very_large_model_makes_a_small_page(show, tmp_path):
     trace = Trace()
     with trace.step(0), trace.module("Net_0"):
-        for index in range(4000):
-            with trace.module(f"Layer_{index}"), trace.op(f"op_{index}"):
-                trace.kernel(f"kernel_{index}" + "x" * 2000, 5)
+        for index in range(16_000):
+            with trace.module(f"Layer_{index}"):
+                if index < 4000:
+                    trace.kernel(f"kernel_{index}" + "x" * 500, 5)
     html = trace.load(tmp_path).summary().to_html()
     assert len(html.encode()) < 5e6
     page = show(html)
     assert page.locator("#tree tbody tr").count() < 400
     assert "1,000 smallest rows are left out" in page.locator("#work").inner_text()
+    assert "1,001 smallest modules are counted" in page.locator("#modules").inner_text()
+    page.get_by_role("button", name="CPU", exact=True).click()
+    assert table(page, "tree")["Net_0"]["total"] == "40.002"
     page.get_by_label("Search modules").fill("Layer_3999")
     assert list(table(page, "tree")) == ["Layer_3999"]
 

@@ -56,7 +56,8 @@ def explanation(comparison: Comparison) -> str:
     change = f"{signed_duration(step.delta_ns)} a {unit} ({interval(comparison)})"
     shift = comparison.relative(comparison.shift_ns)
     way = "slower" if shift > 0 else "faster"
-    alike = f"{way} alike, by {percent(abs(shift))}"
+    factors = [comparison.removed_shift(clock) - 1 for clock in ("cpu", "device")]
+    alike = f"{way} alike, by {percent(abs(min(factors, key=lambda each: abs(each - shift))))}"
     if comparison.doubt == "machine_shift":
         if len(comparison.before.runs) == len(comparison.after.runs) == 1:
             why = f"One run a side cannot tell that from a {way} machine; {_MORE_RUNS}"
@@ -119,7 +120,8 @@ def stall_words(comparison: Comparison) -> str | None:
         for label, side in (("before", comparison.before), ("after", comparison.after))
         if comparison.relative(side.stalls_ns) >= _WORTH_A_WORD
     ]
-    return f"{' and '.join(stalls)}, a step, fell in single steps; left out" if stalls else None
+    added = " and ".join(stalls)
+    return f"one-off delays added {added} to the mean; they are left out" if stalls else None
 
 
 def memory_words(comparison: Comparison) -> str | None:

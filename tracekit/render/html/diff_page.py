@@ -13,8 +13,9 @@ from tracekit.render import diff_words as words
 from tracekit.render.diff import change_table, grounds
 from tracekit.render.diff_selection import DiffBy, DiffSelection
 from tracekit.render.document import Section
+from tracekit.render.escape import printable
 from tracekit.render.html.conditions import condition_rows
-from tracekit.render.html.explorer import Nodes, Work
+from tracekit.render.html.explorer import Module, Nodes, Work
 from tracekit.render.html.figures import Tile, Timed, memory_chart, phase_times, stacks
 from tracekit.render.html.page import page, without_flags
 from tracekit.render.memory import holders_table
@@ -40,7 +41,7 @@ def diff_page(comparison: Comparison, before: Side, after: Side, matching: Match
         "kind": "diff",
         "caption": caption + "; changes leave out the machine's shift" * (shift != 1),
         "judged": judged,
-        "chosen": largest[0] if largest else None,
+        "chosen": printable(largest[0]) if largest else None,
         "nodes": nodes.rows,
         "times": {comparison.clock: _times(comparison, nodes)},
         "work": _work(comparison, (before, after), matching, nodes),
@@ -63,6 +64,7 @@ def diff_page(comparison: Comparison, before: Side, after: Side, matching: Match
         warnings=comparison.warnings,
         stacks=stacks({label: _bars(side, comparison.clock) for label, side in sides.items()}),
         phases=table("phase"),
+        nodes=nodes,
         no_modules=None if matching.shared else _NO_MODULES,
         tables=[section for section in (table("op"), table("kernel")) if section and judged],
         memory=[
@@ -115,14 +117,13 @@ def _bars(side: Side, clock: str) -> Timed:
 
 
 def _nodes(comparison: Comparison, matching: Matching) -> Nodes:
-    nodes = Nodes()
-    rows = {row.path: row for row in comparison.modules}
+    rows, modules = {row.path: row for row in comparison.modules}, []
     for path, parent in matching.parents.items():
-        row = rows[path]
-        status = "added" if row.before_ns is None else "removed" if row.after_ns is None else None
-        nodes.add_module(path, parent, matching.types[path], status=status)
-    nodes.add_reasons([row.name for row in comparison.unattributed])
-    return nodes
+        before, after = rows[path].before_ns, rows[path].after_ns
+        status = "added" if before is None else "removed" if after is None else None
+        larger = max(before or 0, after or 0)
+        modules.append(Module(path, parent, matching.types[path], larger, {"status": status}))
+    return Nodes(modules, [row.name for row in comparison.unattributed])
 
 
 def _times(comparison: Comparison, nodes: Nodes) -> dict[str, list[int]]:

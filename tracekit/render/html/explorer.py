@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from tracekit.render.module_table import REASON_WORDS
 from tracekit.units import counted
 
 # These keep a page of any trace to a few megabytes.
+_MOST_MODULES = 15_000
 _MOST_CELLS = 25_000
 _MOST_NAMES = 3_000
 _LONGEST_NAME = 400
@@ -31,48 +32,58 @@ _PHASE_OF_REASON = {
 }
 
 
+class Module(NamedTuple):
+    path: str
+    parent: str | None
+    type: str
+    own_ns: float  # decides which are left out of a very large model
+    facts: dict[str, Any]
+
+
 class Nodes:
-    """The whole, its modules and its time without a module. A parent comes before its children."""
+    """All work, its modules and its time without a module. A parent comes before its children.
 
-    def __init__(self) -> None:
-        self.rows: list[list[Any]] = [[-1, "All work", None, "", {}]]
-        self.of_path: dict[str, int] = {}
-        self.of_reason: dict[str, int] = {}
-        self.no_module = 0
+    A row is the parent's index, the name, whether the path continues the parent's, the type, and
+    further facts.
+    """
 
-    def add_module(self, path: str, parent: str | None, kind: str, **facts: Any) -> None:
-        name = path.removeprefix(f"{parent}.") if parent else path
-        if name.isdigit():  # a bare index would read as a figure
-            name = ".".join(path.split(".")[-2:])
-        self.of_path[path] = len(self.rows)
-        above = 0 if parent is None else self.of_path[parent]
-        full = None if name == path else printable(path)
-        known = {key: value for key, value in facts.items() if value is not None}
-        self.rows.append([above, printable(name), full, printable(kind), known])
+    def __init__(self, modules: Sequence[Module], reasons: Sequence[str]) -> None:
+        self.rows: list[list[Any]] = [[-1, "All work", False, "", {}]]
+        self.shown = _costliest(modules)
+        self._of_path: dict[str | None, int] = {None: 0}
+        for path, parent, kind, _, facts in modules:
+            above = self._of_path[parent]
+            self._of_path[path] = len(self.rows) if path in self.shown else above
+            if path in self.shown:
+                name = path.removeprefix(f"{parent}.") if parent else path
+                known = {key: value for key, value in facts.items() if value is not None}
+                self.rows.append([above, printable(name), name != path, printable(kind), known])
 
-    def add_reasons(self, reasons: Sequence[str]) -> None:
-        if reasons:
-            self.no_module = len(self.rows)
-            self.rows.append([0, "(no module)", None, "", {}])
+        self._no_module = len(self.rows) if reasons else 0
+        self.rows += [[0, "(no module)", False, "", {}]] * bool(reasons)
+        self._of_reason = {reason: len(self.rows) + index for index, reason in enumerate(reasons)}
         for reason in reasons:
-            self.of_reason[reason] = len(self.rows)
-            phase = _PHASE_OF_REASON.get(reason, "other")
-            self.rows.append(
-                [self.no_module, f"({REASON_WORDS[reason]})", None, "", {"phase": phase}]
-            )
+            facts = {"phase": _PHASE_OF_REASON.get(reason, "other")}
+            self.rows.append([self._no_module, f"({REASON_WORDS[reason]})", False, "", facts])
+        self.note = (
+            f"The {counted(left_out, 'smallest module')} are counted as their parents' self time."
+            if (left_out := len(modules) - len(self.shown))
+            else None
+        )
 
     def column(self, modules: Mapping[str, float], reasons: Mapping[str, float]) -> list[int]:
         """A value for each node, from values by path and by reason."""
-        values = [0] * len(self.rows)
-        for nodes, given in ((self.of_path, modules), (self.of_reason, reasons)):
-            for key, node in nodes.items():
-                values[node] = round(given.get(key, 0))
-        return values
+        values = [0.0] * len(self.rows)
+        for path, value in modules.items():
+            values[self._of_path.get(path, 0)] += value
+        for reason, node in self._of_reason.items():
+            values[node] = reasons.get(reason, 0)
+        return [round(value) for value in values]
 
     def locate(self, paths: Iterable[str | None]) -> Ints:
         """The node of each module of a rank, and last of the work with none."""
-        found = [self.of_path.get(path or "", self.no_module) for path in paths]
-        return np.array([*found, self.no_module])
+        found = [self._of_path.get(path or "", self._no_module) for path in paths]
+        return np.array([*found, self._no_module])
 
 
 class Work:
@@ -125,6 +136,15 @@ class Work:
             "note": note * bool(left_out),
         }
         return [table]
+
+
+def _costliest(modules: Sequence[Module]) -> set[str]:
+    """A parent costs at least as much as its child, so none is kept without its ancestors."""
+    totals = {module.path: module.own_ns for module in modules}
+    for module in reversed(modules):
+        if module.parent is not None:
+            totals[module.parent] += totals[module.path]
+    return set(sorted(totals, key=lambda path: -totals[path])[:_MOST_MODULES])
 
 
 def _cut(name: str, longest: int) -> str:

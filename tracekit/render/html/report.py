@@ -9,7 +9,7 @@ from tracekit.render.document import Line, Section, Styled, line
 from tracekit.render.findings import finding_lines
 from tracekit.render.folding import module_ns
 from tracekit.render.html.conditions import condition_rows
-from tracekit.render.html.explorer import Nodes, Work
+from tracekit.render.html.explorer import Module, Nodes, Work
 from tracekit.render.html.figures import (
     MOST_BARS,
     Tile,
@@ -60,14 +60,14 @@ def summary_page(results: Results) -> str:
         span=span,
         findings=results.findings[:_MOST_FINDINGS],
         no_findings=finding_lines(results),
-        paths=nodes.of_path,
+        nodes=nodes,
         warnings=results.warnings,
         heat_map=across and heat_map(across),
         rank_sections=[without_flags(section) for section in rank_sections[1:] if section],
         shown_rank=summary.rank,
         stacks=stacks(timed),
         step_notes=_step_notes(opening, result),
-        no_modules=None if nodes.of_path else why_no_modules(summary),
+        no_modules=None if nodes.shown else why_no_modules(summary),
         memory=summary.memory and without_flags(holders_table(result, summary.memory, Selection())),
         conditions=condition_rows(results.ranks),
     )
@@ -111,13 +111,21 @@ def _step_notes(opening: Section, result: RankResult) -> Section:
 
 
 def _nodes(summary: RankSummary) -> Nodes:
-    nodes = Nodes()
-    for row in modules_that_ran(summary):
-        kind = "compiled " * row.compiled + row.type
-        calls = round(row.calls / summary.step_count, 3) or None
-        nodes.add_module(row.path, row.parent, kind, calls=calls, parameters=row.parameters)
-    nodes.add_reasons([name for name, t in summary.unattributed.items() if t.cpu_ns or t.device_ns])
-    return nodes
+    modules = [
+        Module(
+            row.path,
+            row.parent,
+            "compiled " * row.compiled + row.type,
+            sum(module_ns(row, summary.on_device, own=True)),
+            {
+                "calls": round(row.calls / summary.step_count, 3) or None,
+                "parameters": row.parameters,
+            },
+        )
+        for row in modules_that_ran(summary)
+    ]
+    reasons = [name for name, time in summary.unattributed.items() if time.cpu_ns or time.device_ns]
+    return Nodes(modules, reasons)
 
 
 def _times(summary: RankSummary, nodes: Nodes, clock: str) -> dict[str, list[int]]:

@@ -9,7 +9,8 @@ function drawChart(box, { x, y, lines, peak }) {
     stroke: colour("--muted"),
     grid: { stroke: colour("--line"), width: 1 },
     ticks: { show: false },
-    values: (_, splits) => splits.map((at) => (format === "step" && at % 1 ? "" : formats[format](at))),
+    values: (_, splits) =>
+      splits.map((at) => (format === "step" && at % 1 ? "" : formats[format](at))),
     ...(ticks[format] && { incrs: ticks[format] }),
     ...more,
   });

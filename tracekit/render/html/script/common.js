@@ -26,9 +26,11 @@ function scaled(value, units, base) {
 const duration = (ns) => (ns ? scaled(ns, ["ns", "µs", "ms", "s"], 1000) : "0");
 const size = (bytes) => scaled(bytes, ["B", "KiB", "MiB", "GiB", "TiB"], 1024);
 const quantity = (value) => (value == null ? "-" : scaled(value, ["", "k", "M", "G", "T"], 1000));
-const percent = (share) => `${fixed(100 * share, share >= 0.0995 || !share ? 0 : 1)}%`;
+const percent = (share) =>
+  share && share < 0.0005 ? "<0.1%" : `${fixed(100 * share, share >= 0.0995 || !share ? 0 : 1)}%`;
 const calls = (count) => fixed(count, Math.abs(count - Math.round(count)) < 0.005 ? 0 : 1);
-const signed = (format, value) => (value > 0 ? "+" : value < 0 ? "−" : "") + format(Math.abs(value));
+const signed = (format, value) =>
+  (value > 0 ? "+" : value < 0 ? "−" : "") + format(Math.abs(value));
 
 // One unit for a whole table, so that its columns can be compared at a glance.
 function timeScale(whole) {
@@ -36,7 +38,11 @@ function timeScale(whole) {
   const decimals = Math.min(3, Math.max(0, 4 - Math.floor(Math.log10(Math.max(whole / ns, 1)))));
   const least = 10 ** -decimals;
   const time = (value) =>
-    !value ? "0" : value / ns < least / 2 ? `<${fixed(least, decimals)}` : fixed(value / ns, decimals);
+    !value
+      ? "0"
+      : value / ns < least / 2
+        ? `<${fixed(least, decimals)}`
+        : fixed(value / ns, decimals);
   return { unit, time };
 }
 
@@ -89,7 +95,8 @@ class Table {
       this.head.children[index].ariaSort = title === this.sortedBy ? order : null;
     });
     const lines = rows.slice(0, limit).map((row) => {
-      const cell = (column) => element("td", { class: column.text ?? "tk-number" }, column.show(row));
+      const cell = (column) =>
+        element("td", { class: column.text ?? "tk-number" }, column.show(row));
       const line = element("tr", {}, ...this.columns.map(cell));
       finish(line, row);
       return line;

@@ -2,7 +2,7 @@
 
 class Icicle {
   static narrowest = 2; // pixels
-  static narrowestLabel = 26;
+  static narrowestLabel = 24;
   static mostLevels = 14;
 
   constructor(zoom) {
@@ -64,15 +64,19 @@ class Icicle {
       tabindex: -1,
       class: `fill ${classes} ${role} ${unmatched}`,
       style: `left:${100 * left}%;width:${100 * width}%;--level:${level};--heat:${heat ?? 0}%`,
-      "aria-label": [node.path, band === "total" ? "" : band, mark, note].filter(Boolean).join(", "),
+      "aria-label": [node.path, band === "total" ? "" : band, mark, note]
+        .filter(Boolean)
+        .join(", "),
       onclick: () => this.zoom(level === 0 ? (node.parent ?? node) : node),
       onmouseenter: () => this.describe(node),
       onfocus: () => this.describe(node),
     });
     const pixels = width * this.width;
-    if (pixels >= Icicle.narrowestLabel) cell.button.append(label);
+    if (pixels >= Icicle.narrowestLabel + 3 * Math.min(label.length - 3, 4))
+      cell.button.append(label);
     else if (mark && pixels >= Icicle.narrowestLabel / 2) cell.button.append(mark);
-    if (pixels >= 7 * (label.length + note.length) + 16) cell.button.append(element("span", {}, note));
+    if (pixels >= 7 * (label.length + note.length) + 16)
+      cell.button.append(element("span", {}, note));
     this.cells.push(cell);
   }
 
@@ -80,7 +84,11 @@ class Icicle {
     const crumb = (node) =>
       node === state.zoomed
         ? element("b", { "aria-current": "location" }, node.name)
-        : element("button", { type: "button", class: "link", onclick: () => this.zoom(node) }, node.name);
+        : element(
+            "button",
+            { type: "button", class: "link", onclick: () => this.zoom(node) },
+            node.name,
+          );
     byId("trail").replaceChildren(...lineage(state.zoomed).map(crumb));
     byId("trail").hidden = state.zoomed === root;
   }

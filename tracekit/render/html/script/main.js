@@ -54,4 +54,5 @@ if (tree) {
 }
 state.chosen = nodeAt(data.chosen) ?? root;
 showClock(clocks[0]);
-for (const box of document.querySelectorAll("[data-chart]")) drawChart(box, data.charts[box.dataset.chart]);
+for (const box of document.querySelectorAll("[data-chart]"))
+  drawChart(box, data.charts[box.dataset.chart]);

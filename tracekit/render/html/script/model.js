@@ -1,15 +1,25 @@
 // The tree of modules, and what a report and a diff each make of a node.
 // The data gives each node's own figures; `all` adds those of its descendants.
 
-const nodes = data.nodes.map(([parent, name, path, type, facts]) => (
-  { parent, name, path: path ?? name, type, ...facts, children: [] }
-));
-for (const node of nodes) {
-  node.parent = nodes[node.parent];
-  node.parent?.children.push(node);
+const nodes = [];
+for (const [above, name, continues, type, facts] of data.nodes) {
+  const parent = nodes[above];
+  const path = continues ? `${parent.path}.${name}` : name;
+  // A bare index would read as a figure.
+  const label = continues && /^\d+$/.test(name) ? path.split(".").slice(-2).join(".") : name;
+  nodes.push({ parent, name: label, path, type, ...facts, children: [] });
+  parent?.children.push(nodes.at(-1));
 }
 const root = nodes[0];
-const state = { clock: null, scale: null, zoomed: root, chosen: root, query: "", wanted: null, chosenTotal: 0 };
+const state = {
+  clock: null,
+  scale: null,
+  zoomed: root,
+  chosen: root,
+  query: "",
+  wanted: null,
+  chosenTotal: 0,
+};
 
 function setClock(clock) {
   const fields = Object.entries(data.times[clock]);
@@ -32,7 +42,8 @@ const matches = (node) => `${node.path}\n${node.type}`.toLowerCase().includes(st
 const timeColumn = (title, value) => ({ title, value, show: (row) => time(value(row)) });
 
 function meter(pieces) {
-  const piece = ([name, part]) => element("i", { class: `fill ${name}`, style: `width:${100 * part}%` });
+  const piece = ([name, part]) =>
+    element("i", { class: `fill ${name}`, style: `width:${100 * part}%` });
   const bar = element("span", { class: "meter", "aria-hidden": true }, ...pieces.map(piece));
   return element("span", {}, percent(pieces.reduce((sum, [, part]) => sum + part, 0)), bar);
 }
@@ -140,8 +151,16 @@ const diffView = {
     return [
       timeColumn("before", (node) => node.all.before),
       timeColumn("after", (node) => node.all.after),
-      this.changeColumn("change", (node) => node.all.delta, (node) => node.all.beyond),
-      this.changeColumn("self change", (node) => node.own.delta, (node) => node.own.beyond),
+      this.changeColumn(
+        "change",
+        (node) => node.all.delta,
+        (node) => node.all.beyond,
+      ),
+      this.changeColumn(
+        "self change",
+        (node) => node.own.delta,
+        (node) => node.own.beyond,
+      ),
       ...(data.judged ? [margin] : []),
       { title: "verdict", text: "word", value: (node) => verdict(node).textContent, show: verdict },
     ];
@@ -149,12 +168,17 @@ const diffView = {
 
   workSortedBy: () => "change",
   workColumns() {
-    const counts = (row) => [...new Set([row.calls_before, row.calls_after].map(calls))].join(" → ");
+    const counts = (row) =>
+      [...new Set([row.calls_before, row.calls_after].map(calls))].join(" → ");
     return [
       { title: "calls", value: (row) => row.calls_after, show: counts },
       timeColumn("before", (row) => row.before),
       timeColumn("after", (row) => row.after),
-      { title: "change", value: (row) => Math.abs(row.delta), show: (row) => signed(time, row.delta) },
+      {
+        title: "change",
+        value: (row) => Math.abs(row.delta),
+        show: (row) => signed(time, row.delta),
+      },
     ];
   },
 };

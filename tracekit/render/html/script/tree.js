@@ -63,7 +63,9 @@ class Tree {
     const limit = Math.max(Table.rowsAtOnce, this.rows.indexOf(state.chosen) + 20);
     this.table.fill(this.rows, (line, node) => this.finish(line, node), limit);
     const found = this.rows.length;
-    byId("count").textContent = state.query ? `${found || "No"} match${found === 1 ? "" : "es"}` : "";
+    byId("count").textContent = state.query
+      ? `${found || "No"} match${found === 1 ? "" : "es"}`
+      : "";
     byId("unfold").disabled = byId("fold").disabled = this.listing;
     const current = this.line(state.chosen) ?? this.table.body.firstChild;
     if (current) current.tabIndex = 0;
@@ -72,7 +74,11 @@ class Tree {
 
   finish(line, node) {
     const level = this.listing ? 0 : lineage(node).length - 2;
-    Object.assign(line, { tabIndex: -1, ariaLevel: level + 1, ariaSelected: node === state.chosen });
+    Object.assign(line, {
+      tabIndex: -1,
+      ariaLevel: level + 1,
+      ariaSelected: node === state.chosen,
+    });
     line.style.setProperty("--level", level);
     if (node.children.length && !this.listing) line.ariaExpanded = this.open.has(node);
     line.onclick = (event) => {
@@ -114,7 +120,8 @@ class Tree {
       ArrowUp: () => go(this.rows[index - 1]),
       Home: () => go(this.rows[0]),
       End: () => go(this.rows[Math.min(this.rows.length, Table.rowsAtOnce) - 1]),
-      ArrowRight: () => (expanded === "false" ? this.toggle(node) : expanded && go(this.rows[index + 1])),
+      ArrowRight: () =>
+        expanded === "false" ? this.toggle(node) : expanded && go(this.rows[index + 1]),
       ArrowLeft: () => (expanded === "true" ? this.toggle(node) : !this.listing && go(node.parent)),
       Enter: () => this.choose(node, { zoom: true }),
     };
