@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from benchmarks.results import report
@@ -18,8 +19,8 @@ from benchmarks.results import report
 WAIT, WARMUP, ACTIVE = 7, 1, 7
 # The sample at its own size, and shrunk until Python takes most of the time: the worst case.
 MODELS = {
-    "sample GPT": (192, 8, 128, 4),
-    "tiny GPT": (32, 2, 16, 30),
+    "sample GPT": (192, 8, 128, 2),
+    "tiny GPT": (32, 2, 16, 20),
 }  # width, batch, tokens, cycles
 
 
@@ -57,22 +58,21 @@ def measure(width: int, batch: int, context: int, cycles: int) -> None:
     import torch
 
     step = training_step(width, batch, context)
-    wait_ratios, recorded_ratios = [], []
+    times: defaultdict[str, list[float]] = defaultdict(list)
     for _ in range(cycles):
         step()
         for index in range(WAIT - 2):
-            times = {}
-            for is_plain in (True, False) if index % 2 else (False, True):
-                with without_tracekit() if is_plain else contextlib.nullcontext():
-                    times[is_plain] = step()
-            wait_ratios.append(times[False] / times[True])
+            for kind in ("plain", "wait") if index % 2 else ("wait", "plain"):
+                with without_tracekit() if kind == "plain" else contextlib.nullcontext():
+                    times[kind].append(step())
         with without_tracekit(), torch.profiler.profile():
-            bare = [step() for _ in range(ACTIVE)][1:-1]
+            times["bare"] += [step() for _ in range(ACTIVE)][1:-1]
         for _ in range(1 + WARMUP):
             step()
-        recorded = [step() for _ in range(ACTIVE)][1:-1]
-        recorded_ratios.append(statistics.median(recorded) / statistics.median(bare))
-    print(json.dumps([statistics.median(recorded_ratios), statistics.median(wait_ratios)]))
+        times["recorded"] += [step() for _ in range(ACTIVE)][1:-1]
+    # Other load on the machine only ever adds time, so the fastest steps are the truest.
+    fast = {kind: statistics.mean(sorted(each)[: len(each) // 5]) for kind, each in times.items()}
+    print(json.dumps([fast["recorded"] / fast["bare"], fast["wait"] / fast["plain"]]))
 
 
 def main() -> None:

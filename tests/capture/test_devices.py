@@ -6,6 +6,7 @@ These show the order of our calls, not that a real device answers them: that is 
 import copy
 import json
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -106,6 +107,24 @@ def test_an_unfinished_step_takes_only_its_own_kernels_with_it():
     assert json.loads(trimmed) == {"schemaVersion": 1, "traceEvents": kept}
     damaged = trace_file.drop_step(trace.replace(b"runs late", b'a"b'), "ProfilerStep#2")
     assert (b"ProfilerStep#1" in damaged, b"ProfilerStep#2" in damaged) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "ending", ['"traceName": "a" }', '"traceName": "a", "baseTimeNanoseconds": 1}', '"other": {}}']
+)
+def test_an_export_is_kept_only_if_whole(tmp_path, ending):
+    text = '{"traceEvents": [{"args": {}}], "distributedInfo": {"ranks": [0]}, ' + ending
+
+    def save(length):
+        export = lambda path: Path(path).write_text(text[:length])  # noqa: E731
+        trace_file.save(export, tmp_path / "cycle.json", without_step=None)
+
+    for length in range(len(text)):
+        with pytest.raises(tracekit.TracekitError, match="cut short"):
+            save(length)
+    assert not list(tmp_path.iterdir())
+    save(len(text))
+    assert (tmp_path / "cycle.json").read_text() == text
 
 
 def test_doctor_passes_here():

@@ -56,10 +56,10 @@ class Accelerator:
 
 def accelerator(*, or_available: bool = False) -> Accelerator | None:
     """The one in use; with `or_available`, else one that the program may be about to use."""
-    apis = [(kind, api) for kind in _PROFILED if (api := vars(torch).get(kind))]
-    for test in ("is_initialized", "is_available")[: 1 + or_available]:
-        for kind, api in apis:
-            if getattr(api, test, bool)():
+    for test in ("is_initialized", "is_available") if or_available else ("is_initialized",):
+        for kind in _PROFILED:
+            api = vars(torch).get(kind)
+            if hasattr(api, test) and getattr(api, test)():
                 return Accelerator(kind, api)
     return None
 

@@ -20,6 +20,8 @@ from tracekit.capture import torch_private
 from tracekit.capture.ranges import OpenRange, OwnRange, Ranges
 from tracekit.capture.torch_private import hide_from_compiler, hide_own_frame
 
+_TORCHS_RANGES = ("Optimizer.", "enumerate(DataLoader)")  # inside calls that are watched anyway
+
 
 class Watcher(Protocol):
     """Is told of calls, in order to find the steps among them."""
@@ -63,7 +65,7 @@ class _UserRangeStart(Probe):
     def enter(self, subject: Any) -> Any:
         name = subject.name
         if isinstance(name, str) and not isinstance(subject, OwnRange):
-            if self.watcher:
+            if self.watcher and not name.startswith(_TORCHS_RANGES):
                 subject.tracekit_call = self.watcher.enter(self.kind, name)
             if Probe.ranges:
                 subject.name = Probe.ranges.exportable(name)
@@ -96,6 +98,8 @@ def _leave(probe: Probe, entered: Any, returned: bool) -> None:
 
 _hidden_enter = hide_from_compiler(_enter)
 _hidden_leave = hide_from_compiler(_leave)
+_hidden_open_module = hide_from_compiler(Ranges.open_module)
+_hidden_close = hide_from_compiler(Ranges.close)
 
 
 def wrap(inner: Callable[..., Any], probe: Probe) -> Callable[..., Any]:
@@ -103,6 +107,13 @@ def wrap(inner: Callable[..., Any], probe: Probe) -> Callable[..., Any]:
     def probed(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or (probe.watcher is None and Probe.ranges is None):
             return inner(*args, **kwargs)
+        if probe is MODULE and probe.watcher is None and (ranges := Probe.ranges):
+            opened = _hidden_open_module(ranges, args[0])  # most calls, so by the shortest way
+            try:
+                return inner(*args, **kwargs)
+            finally:
+                if opened is not None:
+                    _hidden_close(ranges, opened)
         returned = False
         entered = _hidden_enter(probe, args, kwargs)
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 import tempfile
@@ -17,6 +16,8 @@ from tracekit.files import atomic_write
 from tracekit.run_format import RANGE_PREFIX
 
 _PLAIN_PATH = re.compile(r"[\w ./+=,@~-]*", re.ASCII)
+_ENDING = re.compile(rb'"traceName":[^{}\[\]]*\}\s*\Z')
+_TAIL_BYTES = 8192
 _DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "cuda_sync")
 _LAUNCH_CATEGORIES = ("_runtime", "_driver")
 
@@ -60,12 +61,18 @@ def save(export: Callable[[str], object], path: Path, *, without_step: str | Non
 
 
 def _is_whole(path: Path) -> bool:
-    """A whole file closes its list of events, and then its outermost object."""
+    """By the ending that torch is known to write, or else by parsing all of it."""
     if not path.exists():
         return False
     with path.open("rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - 8192))
-        return re.search(rb'\]\s*(,\s*"\w+":\s*"[^"]*"\s*)+\}\s*\Z', file.read()) is not None
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        if _ENDING.search(file.read()):
+            return True
+    try:
+        msgspec.json.decode(path.read_bytes(), type=msgspec.Raw)
+    except msgspec.DecodeError:
+        return False
+    return True
 
 
 def drop_step(trace: bytes, step: str) -> bytes:
