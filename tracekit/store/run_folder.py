@@ -47,7 +47,7 @@ def read_run_meta(run: Path) -> RunMeta:
     if version > run_format.FORMAT_VERSION:
         raise TracekitError(
             f"{run} is a run in format version {version}, newer than the version "
-            f"{run_format.FORMAT_VERSION} that this tracekit reads; upgrade torch-tracekit."
+            f"{run_format.FORMAT_VERSION} that this tracekit reads; upgrade tracekit."
         )
     return _read_json(file, RunMeta)
 
