@@ -225,3 +225,25 @@ def test_a_transform_inside_the_loader_is_data_loading(tmp_path):
     run = record(lambda: model(next(batches)), tmp_path)
     found = {(widths(dims), phase) for _, _, phase, dims in placed_ops(run, "aten::mm")}
     assert found == {(11, Phase.DATA), (13, Phase.FORWARD)}
+
+
+def test_a_module_that_serves_as_a_function_is_part_of_its_caller(tmp_path):
+    helper, loss = nn.Sequential(nn.Sigmoid()), nn.Softplus()
+
+    class Helped(Layer):
+        def forward(self, x):
+            return loss(helper(super().forward(x)))
+
+    model = nn.Sequential(Helped(11), Helped(13))
+    run = record(lambda: loss(model(torch.randn(4, FEATURES))).sum().backward(), tmp_path)
+    for name in ("aten::sigmoid", "aten::sigmoid_backward"):
+        found = Counter(op[0] for op in placed_ops(run, name))
+        assert found == {"Sequential.0": STEPS, "Sequential.1": STEPS}
+    (rank,) = run.summary().to_dict()["ranks"]
+    assert_sums(rank)
+    assert {path: module["calls"] for path, module in modules_of(rank).items()} == {
+        "Sequential": STEPS,
+        "Sequential.0": STEPS,
+        "Sequential.1": STEPS,
+        "Softplus": 3 * STEPS,
+    }

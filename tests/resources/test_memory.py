@@ -197,3 +197,14 @@ def test_torchs_own_trace_says_that_earlier_memory_is_unknown(tmp_path):
     assert (memory["peak_bytes"], memory["before_window_bytes"]) == (PLANTED + 3 * ACTIVATION, None)
     assert "peak at least" in run.summary().to_text()
     assert "before the window" in run.summary(by="memory").to_text()
+
+
+def test_a_tied_parameter_is_held_by_the_first_of_its_modules(tmp_path):
+    last, first = nn.Linear(WIDTH, WIDTH, bias=False), nn.Linear(WIDTH, WIDTH, bias=False)
+    last.weight = first.weight
+    model, x = nn.Sequential(first, last), torch.randn(BATCH, WIDTH)
+    memory = rank_of(record(lambda: model(x), tmp_path, memory=True))["memory"]
+    holders = [each for each in memory["at_peak"] if each["kind"] == "parameters"]
+    assert {each["module"]: each["bytes"] for each in holders if each["module"]} == {
+        "Sequential.0": WIDTH * WIDTH * 4
+    }

@@ -96,6 +96,39 @@ def test_nested_inputs_and_outputs(fake):
     assert times(result) == [(3, 210)]
 
 
+def test_backward_starts_from_an_object_that_holds_the_outputs(fake):
+    def forward(model, x):
+        return {"policy": torch.distributions.Normal(model.layer(x), 1.0)}
+
+    model = Calls(forward, layer=Planted(fake, 100, 20, 3))
+    assert times(bench(model, torch.ones(2), **ONCE)) == [(100, 23)]
+
+
+@pytest.mark.parametrize("hidden", [-torch.inf, torch.finfo().min])
+def test_an_attention_mask_gets_no_gradient(hidden):
+    seen = set()
+    model = Calls(lambda _, x, mask: seen.add((x.requires_grad, mask.requires_grad)) or x + mask)
+    bench(model, torch.ones(2), mask=torch.tensor([0, hidden]), **ONCE)
+    assert seen == {(True, False)}
+
+
+def test_the_batch_of_a_packed_input_is_its_sequences():
+    packed = nn.utils.rnn.pack_sequence([torch.ones(3, 4), torch.ones(2, 4)])
+    assert bench(nn.RNN(4, 4), packed, **ONCE).to_dict()["batch_size"] == 2
+
+
+def test_an_option_of_the_command_is_not_taken_for_an_input():
+    with pytest.raises(UsageError, match="move the model"):
+        bench(nn.ReLU(), torch.ones(1), device="cpu")
+
+
+def test_the_result_has_every_format():
+    result = bench(nn.Linear(3, 2), torch.ones(1, 3), **ONCE)
+    assert result.parameters == result.to_dict()["parameters"] == 8
+    assert result.to_text() == f"{result}\n"
+    assert "| forward |" in result.to_markdown()
+
+
 def test_an_example_carries_keywords_that_are_also_options():
     seen = set()
     model = Calls(lambda _, x, warmup: seen.add(warmup) or x)
@@ -154,6 +187,7 @@ def test_bad_options(options):
     ("model", "inputs", "message"),
     [
         (torch.relu, [torch.ones(1)], "tracekit.measure"),
+        ("alexnet", [], "only the command"),
         (nn.LazyLinear(2), [torch.ones(1)], "call it once"),
         (nn.Linear(1, 1, device="meta"), [torch.ones(1)], "meta device"),
         (nn.ReLU(), [Example(), torch.ones(1)], "inside an Example"),

@@ -20,6 +20,16 @@ def test_a_function_that_does_nothing_costs_exactly_nothing(tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
+def test_measure_takes_a_module_and_its_inputs():
+    model, x = nn.BatchNorm1d(2), torch.randn(4, 2)
+    for costs in (measure(model, x, iterations=1), measure(model, input=x, iterations=1)):
+        assert (costs[-1].name, costs[-1].module) == ("aten::batch_norm", "BatchNorm1d")
+        assert len(costs) == len(costs.ops)
+    assert model.num_batches_tracked == 0
+    with pytest.raises(TracekitError, match="use find"):
+        costs["aten::batch_norm"]
+
+
 def test_measure_lists_outermost_operators_in_program_order():
     model, x = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), torch.ones(2, 4)
     calls = []

@@ -9,6 +9,7 @@ import numpy as np
 from tracekit.analysis.arrays import absent, is_among, sum_by, take
 from tracekit.analysis.backward import find_forward_ops, find_nodes
 from tracekit.analysis.compiled.kernels import see_inside, with_marks_read
+from tracekit.analysis.helpers import with_helpers_inlined
 from tracekit.analysis.launches import find_launches
 from tracekit.analysis.module_tree import ModuleTree
 from tracekit.analysis.nesting import Nest
@@ -58,6 +59,7 @@ class Attribution:
     def __init__(self, events: Events) -> None:
         events = with_marks_read(events)
         self.roles = roles_of(events)
+        events = with_helpers_inlined(events, self.roles)
         self.steps: Steps = find_steps(events, np.flatnonzero(self.roles == Role.STEP))
 
         is_range = np.zeros(len(Role), dtype=bool)

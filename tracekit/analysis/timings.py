@@ -82,6 +82,10 @@ class BenchTimings:
     warnings: list[TraceWarning]
 
     @property
+    def parameters(self) -> int:
+        return self.setup.parameters
+
+    @property
     def forward_ns(self) -> Distribution:
         return Distribution.of([each.forward_ns for each in self.iterations])
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tracekit.analysis.costs import CostModel, Op, cost_model
 from tracekit.analysis.stages import Stage, find_stages
-from tracekit.errors import TracekitError, TraceWarning
+from tracekit.errors import TracekitError, TraceWarning, UsageError
 from tracekit.render import costs as render
 from tracekit.render.document import WIDTH, to_markdown, to_text
 from tracekit.store.options import ReadOptions
@@ -31,7 +31,14 @@ class Costs:
     def warnings(self) -> list[TraceWarning]:
         return list(self._model.warnings)
 
+    def __len__(self) -> int:
+        return len(self._model.ops)
+
     def __getitem__(self, index: int) -> Op:
+        if isinstance(index, str):
+            raise UsageError(
+                f"Many operators can share a name; use find(name={index!r}) or find(module=...)."
+            )
         return self._model.ops[index]
 
     def find(self, *, name: str | None = None, module: str | None = None) -> list[Op]:

@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 from tracekit.capture import torch_private
 from tracekit.capture.live_objects import live_objects
 from tracekit.capture.module_table import ModuleTable
-from tracekit.capture.ranges import OwnRange
+from tracekit.capture.ranges import OwnRange, children
 from tracekit.run_format import CENSUS_MARK, RELEASE_MARK, CensusMeta, StorageMeta
 
 # A dataset can be a million small tensors. The smallest beyond this many are listed as one.
@@ -79,7 +79,7 @@ _Claim = tuple[Tensor, str, nn.Module | None]  # a tensor, its kind, and the mod
 
 def _owned_tensors(alive: list[Any]) -> Iterator[_Claim]:
     owners: dict[int, nn.Module] = {}
-    for module in (each for each in alive if issubclass(type(each), nn.Module)):
+    for module in _in_model_order([each for each in alive if issubclass(type(each), nn.Module)]):
         try:
             parameters = list(module.parameters(recurse=False))
             buffers = list(module.buffers(recurse=False))
@@ -97,6 +97,18 @@ def _owned_tensors(alive: list[Any]) -> Iterator[_Claim]:
         for parameter, state in list((vars(optimizer).get("state") or {}).items()):
             for tensor in _tensors_in(state):
                 yield tensor, "optimizer_state", owners.get(id(parameter))
+
+
+def _in_model_order(modules: list[nn.Module]) -> Iterable[nn.Module]:
+    """A tied parameter goes to its first module, whatever order the collector lists them in."""
+    inner = {id(child) for module in modules for child in children(module)}
+    waiting = sorted(modules, key=lambda module: id(module) not in inner)
+    ordered: dict[int, nn.Module] = {}
+    while waiting:
+        if id(module := waiting.pop()) not in ordered:
+            ordered[id(module)] = module
+            waiting += reversed(children(module))
+    return ordered.values()
 
 
 def _with_gradient(parameter: Tensor, module: nn.Module | None) -> Iterator[_Claim]:

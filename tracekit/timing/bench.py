@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -11,12 +12,17 @@ from torch import nn
 
 from tracekit.analysis.timings import Iteration, noise_warnings
 from tracekit.api.timings import Bench
-from tracekit.errors import UsageError
 from tracekit.timing import clock, recording
-from tracekit.timing.example import examples_of
+from tracekit.timing.example import one_example
 from tracekit.timing.layers import time_layers
 from tracekit.timing.memory import peak_bytes
-from tracekit.timing.modes import check_backend, devices_of, kernels_of, set_training
+from tracekit.timing.modes import (
+    check_backend,
+    check_keywords,
+    devices_of,
+    kernels_of,
+    set_training,
+)
 from tracekit.timing.passes import Pass, differentiable
 from tracekit.timing.setup import describe
 from tracekit.timing.state import preserved
@@ -46,10 +52,9 @@ def bench(
     clock.require_at_least(1, iterations=iterations)
     clock.require_at_least(0, warmup=warmup)
     check_backend(backend)
-    example, *others = examples_of(args, kwargs)
-    if others:
-        raise UsageError("bench times one Example; throughput takes several.")
+    example = one_example(args, kwargs)
     devices = devices_of(model, [example])
+    check_keywords(model, kwargs)
     recording.check(output, force=force)
     with (
         preserved([model], devices),
@@ -59,7 +64,9 @@ def bench(
     ):
         set_training(model, not inference)
         runner = torch.compile(model) if compile else model
-        whole = Pass(runner, example, list(model.parameters()), devices, differentiable)
+        # Asked once: looking at an input's values would wait for the device in a recorded pass.
+        needs_gradient = functools.cache(differentiable)
+        whole = Pass(runner, example, list(model.parameters()), devices, needs_gradient)
         for _ in range(warmup):
             whole.run()
         timings = []

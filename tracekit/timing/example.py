@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 
 from tracekit.errors import UsageError
 
@@ -29,6 +30,13 @@ def examples_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Example]:
     return given or [Example(*args, **kwargs)]
 
 
+def one_example(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Example:
+    example, *others = examples_of(args, kwargs)
+    if others:
+        raise UsageError("Give one Example; only throughput takes several.")
+    return example
+
+
 def tensors_in(value: Any) -> list[Tensor]:
     """Each tensor once, in order, through tuples, lists, mappings and dataclasses."""
     return list({id(tensor): tensor for tensor in _walk(value)}.values())
@@ -48,7 +56,10 @@ def cloned(example: Example) -> Example:
 
 
 def batch_size_of(example: Example) -> int | None:
-    """The first dimension of the first tensor that has one."""
+    """The first dimension of the first tensor that has one, or a packed batch's sequences."""
+    first = next(iter((*example.args, *example.kwargs.values())), None)
+    if isinstance(first, PackedSequence):
+        return int(first.batch_sizes[0])
     return next((t.size(0) for t in tensors_in(example) if t.dim()), None)
 
 

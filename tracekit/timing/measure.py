@@ -1,26 +1,34 @@
 """The cost of each operator that a function runs."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 from tracekit.api.costs import Costs
 from tracekit.capture.api import profile
 from tracekit.capture.schedule import Schedule
 from tracekit.timing import clock
+from tracekit.timing.example import one_example
 from tracekit.timing.reachable import state_reachable_from
 from tracekit.timing.recording import scratch_run
 from tracekit.timing.state import preserved
 
 
-def measure(fn: Callable[[], object], *, iterations: int = 5, warmup: int = 2) -> Costs:
-    """Call `fn` under the profiler, and give each operator's median cost over the `iterations`.
+def measure(
+    fn: Callable[..., object], *args: Any, iterations: int = 5, warmup: int = 2, **kwargs: Any
+) -> Costs:
+    """Profile `fn(*args, **kwargs)`, and give each operator's median cost over the `iterations`.
 
-    The models and optimizers that `fn` refers to, and the random state, are left as they were.
+    `fn` may be a module. The models and optimizers that it refers to, and the random state, are
+    left as they were.
     """
     clock.require_at_least(1, iterations=iterations)
     clock.require_at_least(0, warmup=warmup)
+    example = one_example(args, kwargs)
+    call = functools.partial(fn, *example.args, **example.kwargs)
     prepared = min(warmup, 1)  # a device's tracer needs one step to start
     schedule = Schedule(wait=warmup - prepared, warmup=prepared, active=iterations)
     with scratch_run() as folder:
-        with preserved(state_reachable_from(fn)):
-            run = profile(fn, schedule=schedule, output=folder)
+        with preserved(state_reachable_from(call)):
+            run = profile(call, schedule=schedule, output=folder)
         return run.costs()

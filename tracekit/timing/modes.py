@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,14 @@ from tracekit.errors import TracekitError, UsageError
 from tracekit.timing.example import Example, tensors_in
 
 BACKENDS = ("native", "vendor")
+_FOR_FUNCTIONS = "tracekit.measure takes a plain function"
+# The commands' options that Python has no use for, with what to do in their place.
+_NOT_IN_PYTHON = {
+    "batch_size": "pass a batch of that size",
+    "device": "move the model and its inputs there first",
+    "dtype": "convert the model and its inputs first",
+    "inputs": "pass them as the model takes them, as in (model, x, mask=mask)",
+}
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,19 @@ def check_backend(backend: str | None) -> None:
         )
 
 
+def check_keywords(model: nn.Module, keywords: Iterable[str]) -> None:
+    """Refuse what was meant as an option, and would otherwise be taken for an input."""
+    for name in filter(_NOT_IN_PYTHON.__contains__, keywords):
+        try:
+            inspect.signature(model.forward).bind_partial(**{name: None})
+        except ValueError:  # TorchScript shows no signature
+            return
+        except TypeError:
+            raise UsageError(
+                f"{name} is neither an option nor an argument of forward; {_NOT_IN_PYTHON[name]}."
+            ) from None
+
+
 @contextlib.contextmanager
 def kernels_of(backend: str | None) -> Iterator[None]:
     """With None, torch's switches stay as the caller set them."""
@@ -81,9 +103,9 @@ def kernels_of(backend: str | None) -> Iterator[None]:
 def devices_of(model: nn.Module, examples: Sequence[Example]) -> list[torch.device]:
     """The accelerators that hold the model or its inputs, or else the CPU."""
     if not isinstance(model, nn.Module):
+        hint = "only the command takes a name" if isinstance(model, str) else _FOR_FUNCTIONS
         raise UsageError(
-            f"The model must be a torch.nn.Module, not {type(model).__name__}; "
-            "tracekit.measure takes a plain function."
+            f"The model must be a torch.nn.Module, not {type(model).__name__}; {hint}."
         )
     tensors = [*model.parameters(), *model.buffers(), *tensors_in(list(examples))]
     devices = [d for d in dict.fromkeys(t.device for t in tensors) if d.type != "cpu"]

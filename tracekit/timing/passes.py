@@ -1,6 +1,6 @@
 """One timed forward and backward pass, of a whole model or of one layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,12 +57,33 @@ class Pass:
 
 def _backward_from(output: Any) -> Callable[[], None] | None:
     """The backward pass from every tensor in `output`, if any needs a gradient."""
-    roots = [tensor for tensor in tensors_in(output) if tensor.requires_grad]
+    roots = _needing_gradients(output) or _needing_gradients(_attributes(output))
     if not (roots and torch.is_grad_enabled()):
         return None
     seeds = [torch.ones_like(root) for root in roots]
     return lambda: torch.autograd.backward(roots, seeds)
 
 
+def _needing_gradients(value: Any) -> list[Tensor]:
+    return [tensor for tensor in tensors_in(value) if tensor.requires_grad]
+
+
+def _attributes(output: Any) -> list[Any]:
+    """Those of the objects in an output, such as a distribution's.
+
+    They are a last resort: beside plain tensors, such an object is more often a cache.
+    """
+    if isinstance(output, Mapping):
+        output = list(output.values())
+    if isinstance(output, tuple | list):
+        return list(map(_attributes, output))
+    return list(getattr(output, "__dict__", {}).values())
+
+
 def differentiable(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
+    """An additive mask is not: a gradient for it would force attention onto its slowest kernel."""
+    if not tensor.is_floating_point():
+        return tensor.is_complex()
+    if tensor.requires_grad or tensor.layout != torch.strided or tensor.is_nested:
+        return True
+    return not (tensor.element_size() > 1 and (tensor <= torch.finfo(tensor.dtype).min).any())

@@ -17,7 +17,14 @@ from tracekit.api.timings import Throughput
 from tracekit.errors import TraceWarning, UsageError
 from tracekit.timing import clock, recording
 from tracekit.timing.example import Example, cloned, examples_of, tensors_in, with_tensors
-from tracekit.timing.modes import Modes, check_backend, devices_of, kernels_of, set_training
+from tracekit.timing.modes import (
+    Modes,
+    check_backend,
+    check_keywords,
+    devices_of,
+    kernels_of,
+    set_training,
+)
 from tracekit.timing.setup import describe
 from tracekit.timing.state import holds, preserved
 
@@ -50,6 +57,7 @@ def throughput(
     check_backend(backend)
     pool = examples_of(args, kwargs)
     devices = devices_of(model, pool)
+    check_keywords(model, kwargs)
     recording.check(output, force=force)
     with preserved([model], devices), kernels_of(backend):
         set_training(model, False)

@@ -19,7 +19,7 @@ _DTYPES = {
 # The first that matches holds.
 _PEAKS: dict[str, tuple[float, float, float | None]] = {
     "GB200": (1250, 2500, 5000),
-    "B200": (1125, 2250, 4500),
+    "B200": (1100, 2250, 4500),
     "H[12]00 NVL": (417.5, 835.5, 1671),
     "H100 PCIe": (378, 756, 1513),
     "H100|H200|GH200": (494.7, 989.4, 1978.9),
