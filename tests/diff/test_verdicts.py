@@ -97,6 +97,15 @@ def test_one_dominant_layer_is_not_taken_for_the_machine(tmp_path, layers):
     assert significant(result["modules"]) == ["Big_0"]
 
 
+@pytest.mark.parametrize("tiny", [25, 55, 80])
+def test_in_a_model_of_two_layers_the_unchanged_one_sets_the_pace(tmp_path, tiny):
+    before = {"Linear_0": 240, "Act_0": 25, "Drop_0": 40, "Linear_1": 240}
+    after = {"Linear_0": 230, "Act_0": tiny, "Drop_0": 60, "Linear_1": 2400}
+    result = compare(save(tmp_path, before), save(tmp_path, after), fail_above=5)
+    assert result["failed"]
+    assert result["shifts"][0]["factor"] == approx(1, abs=0.1)
+
+
 @pytest.mark.parametrize("speed", [0.75, 1.3])
 def test_waiting_that_ignores_the_machine_is_no_change(tmp_path, speed):
     before, after = save(tmp_path, loading=STEP), save(tmp_path, loading=STEP, speed=speed)

@@ -116,6 +116,13 @@ def test_a_module_opens_into_its_operators_and_kernels(page):
     assert list(table(page, "kernels")) == ["add_kernel"]
 
 
+def test_the_steps_phases_are_shown_on_both_clocks(page):
+    device, host = page.locator("#steps figure").all()
+    assert device.locator(".bar").count() == host.locator(".bar").count() == 3
+    assert "backward 400 µs 40%" in device.locator(".legend").inner_text()
+    assert "Device busy 1.00 ms" in " ".join(page.locator("#steps").inner_text().split())
+
+
 def test_the_clock_can_be_the_cpus(page):
     page.get_by_role("button", name="CPU", exact=True).click()
     assert page.locator("#caption").inner_text() == "CPU time, in µs a step"

@@ -12,6 +12,7 @@ from tracekit.analysis.diff.noise import (
     Floats,
     margin,
     normal_quantile,
+    relative_error,
     weighted_quantile,
     without_stalls,
 )
@@ -47,7 +48,10 @@ class Judge:
         if voters:
             self._speeds = speeds(voters[0])[:, None], speeds(voters[1])[:, None]
             old, new = self._steadied(voters)
-            self.shift = common_shift(before.mean(old), after.mean(new))
+            errors = (
+                relative_error(v / speed) for v, speed in zip(voters, self._speeds, strict=True)
+            )
+            self.shift = common_shift(before.mean(old), after.mean(new), np.hypot(*errors))
 
     def shift_is_real(self) -> bool:
         """Whether the sides differ in speed by more than the runs of one side do."""

@@ -81,3 +81,11 @@ def weighted_quantile(values: Floats, weights: Floats, share: float) -> float:
     order = np.argsort(values)
     reached = np.cumsum(weights[order])
     return float(values[order][np.searchsorted(reached, share * reached[-1])])
+
+
+def relative_error(samples: Floats) -> Floats:
+    """The standard error of each row's mean, as a fraction of that mean."""
+    if len(samples) < 2:
+        return np.zeros(samples.shape[1])
+    error = samples.std(axis=0, ddof=1) / np.sqrt(len(samples))
+    return np.asarray(error / np.maximum(samples.mean(axis=0), 1))

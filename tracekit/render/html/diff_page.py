@@ -82,7 +82,7 @@ def _name(side: Side) -> str:
 
 
 def _tiles(comparison: Comparison) -> list[Tile]:
-    step, unit = comparison.step, words.unit_of_time(comparison)
+    step = comparison.step
     change = words.signed_percent(comparison.relative(step.delta_ns))
     tiles = [
         Tile(
@@ -93,7 +93,9 @@ def _tiles(comparison: Comparison) -> list[Tile]:
             ("After", step.after_ns, comparison.after),
         )
     ]
-    tiles.append(Tile(f"Change of the {unit}", change, words.interval(comparison) or "not judged"))
+    shifted = any(not shift.kept and shift.factor != 1 for shift in comparison.shifts)
+    label = "Change without the shift" if shifted else "Change"
+    tiles.append(Tile(label, change, words.interval(comparison) or "not judged"))
     if memory := comparison.memory:
         tiles.append(
             Tile("Peak memory", size(memory.after_bytes), f"was {size(memory.before_bytes)}")

@@ -34,7 +34,9 @@ class Icicle {
       }
       left += width;
     }
-    this.box.style.setProperty("--rows", 1 + Math.max(...this.cells.map((cell) => cell.level)));
+    // The chart never shrinks, or what is below it would move under the pointer.
+    this.rows = Math.max(this.rows ?? 0, ...this.cells.map((cell) => cell.level + 1));
+    this.box.style.setProperty("--rows", this.rows);
     this.box.replaceChildren(...this.cells.map((cell) => cell.button));
     summit.button.tabIndex = 0;
     if (focused) summit.button.focus();
