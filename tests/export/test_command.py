@@ -61,10 +61,11 @@ def test_the_command_reads_a_pipe_and_passes_its_flags_on(trace, tmp_path):
         (["--focus", "Linear_9", "--format", "perfetto"], 1, "No module matches 'Linear_9'"),
         (["--min-duration", "soon"], 2, "--min-duration takes a time"),
         (["--ranks", "5"], 1, "rank 5"),
+        (["-o", "-"], 2, "does not go to standard output"),
     ],
 )
 def test_a_mistake_gets_a_sentence_and_leaves_nothing(flags, status, message, trace, tmp_path):
-    done = tracekit("export", trace, "-o", tmp_path / "out", *flags)
+    done = tracekit("export", trace, "-o", tmp_path / "out", *flags, cwd=tmp_path)
     assert done.returncode == status
     assert message in done.stderr
     assert "Traceback" not in done.stderr
@@ -91,6 +92,11 @@ def test_nothing_is_overwritten_unasked_and_the_source_never(trace, tmp_path):
             run.export(target, format=format_name, force=True)
     run.export(output, force=True)
     assert slices_of(output)
+
+
+def test_nothing_is_written_among_a_runs_recordings(stack_run):
+    with pytest.raises(api.TracekitError, match="holds what is being exported"):
+        api.load(stack_run).export(stack_run / "ranks/1", format="tensorboard")
 
 
 def test_a_tensorboard_folder_changes_all_at_once_and_keeps_other_files(tmp_path):

@@ -114,6 +114,8 @@ def test_a_recording_is_whole_in_perfetto(recording, file, engine, request, tmp_
     backward = Counter(name for name, *_ in on_track(engine, "modules backward"))
     assert forward["GPT.blocks.1.attn"] == backward["GPT.blocks.1.attn (backward)"] == 3
     assert backward["GPT (backward)"] == 3
+    if file.endswith(".json.gz"):
+        assert figures(tracekit.load(tmp_path / file)) == figures(tracekit.load(folder))
 
 
 def test_the_tracks_are_named_and_in_order(tmp_path):

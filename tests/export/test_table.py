@@ -84,5 +84,5 @@ run.export("events.parquet")
         [sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path
     )
     assert done.stdout == "900000\n"
-    assert done.stderr.endswith("pip install 'torch-tracekit[parquet]'\n")
+    assert done.stderr.endswith("pip install pyarrow\n")
     assert list(tmp_path.iterdir()) == [trace]

@@ -48,6 +48,12 @@ def test_the_run_opens_in_perfetto_without_a_click(plain_run):
         assert referrers
         assert urlsplit(url).path not in json.dumps(referrers)
 
+        # The way out for a browser that refuses the frame.
+        with page.expect_popup() as opened:
+            page.dispatch_event("#tab", "click")
+        opened.value.wait_for_function(IS_LOADED)
+        assert opened.value.evaluate(COUNT_SLICES) == frame.evaluate(COUNT_SLICES)
+
 
 def test_only_the_page_and_the_trace_are_served_and_only_to_loopback(trace, tmp_path):
     scratch = tmp_path / "scratch"

@@ -19,7 +19,7 @@ from tracekit.analysis.ranks.outline import Outline, outline_of
 from tracekit.analysis.results import RankResult, Results
 from tracekit.analysis.summarise import summarise
 from tracekit.api.reducing import Reduced, reduce_each
-from tracekit.errors import TracekitError, TraceWarning
+from tracekit.errors import TracekitError, TraceWarning, UsageError
 from tracekit.events import Events
 from tracekit.export.choice import Choice, format_of
 from tracekit.export.excerpt import Excerpt
@@ -29,6 +29,7 @@ from tracekit.export.table import as_arrays, table_of
 from tracekit.files import check_output
 from tracekit.run_format import RANKS_FOLDER, RUN_FILE
 from tracekit.store.options import ReadOptions
+from tracekit.store.reader import STANDARD_INPUT
 from tracekit.store.sources import RankSource, read_source
 
 T = TypeVar("T")
@@ -137,12 +138,13 @@ def export(
 ) -> Export:
     format_name = format_of(output, format_name)
     is_folder = format_name == "tensorboard"
-    if output.exists():
-        if any(_would_disturb(output, source) for source in sources):
-            raise TracekitError(f"{output} holds what is being exported; choose another path.")
-        if output.is_dir() != is_folder:
-            needs = "a folder, not a file" if is_folder else "a file, not a folder"
-            raise TracekitError(f"Cannot write {output}: the {format_name} format needs {needs}.")
+    if str(output) == STANDARD_INPUT:
+        raise UsageError("An export does not go to standard output; give -o a path.")
+    if any(_would_disturb(output, source) for source in sources):
+        raise TracekitError(f"{output} holds what is being exported; choose another path.")
+    if output.exists() and output.is_dir() != is_folder:
+        needs = "a folder, not a file" if is_folder else "a file, not a folder"
+        raise TracekitError(f"Cannot write {output}: the {format_name} format needs {needs}.")
     check_output(output, force=force or (output.is_dir() and not any(output.iterdir())))
     options = dataclasses.replace(options, keep_arguments=format_name != "parquet")
     return Exporter(sources, options, choice).write({format_name: output})

@@ -16,9 +16,7 @@ try:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 except ImportError:
-    raise TracekitError(
-        "Parquet needs pyarrow; install it with: pip install 'torch-tracekit[parquet]'"
-    ) from None
+    raise TracekitError("Parquet needs pyarrow: pip install pyarrow") from None
 
 _ROW_GROUP = 1 << 17
 

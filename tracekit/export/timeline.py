@@ -7,7 +7,7 @@ from tracekit.analysis.host_time import HostTime, divide_host_time
 from tracekit.analysis.owners import Part, Reason
 from tracekit.analysis.phases import Phase
 from tracekit.analysis.roles import Role
-from tracekit.events import NONE, Ints, Kind
+from tracekit.events import MODULE_PREFIX, NONE, Ints, Kind
 from tracekit.export.arrows import find_arrows
 from tracekit.export.counters import find_counters
 from tracekit.export.excerpt import Excerpt, is_memory_mark
@@ -21,7 +21,7 @@ from tracekit.export.module_spans import (
 )
 from tracekit.export.slices import Slices
 from tracekit.export.tracks import HOST, Lane, Purpose, Tracks, device_group
-from tracekit.store.exported import DRAWN
+from tracekit.store.exported import DRAWN, FRAME_PREFIX, with_prefix
 
 _PURPOSE_OF_KIND = {
     Kind.PYTHON: Purpose.PYTHON,
@@ -41,6 +41,7 @@ class Timeline:
     def __init__(self, excerpt: Excerpt) -> None:
         self.excerpt, self._attribution = excerpt, excerpt.attribution
         self.names, self.categories = excerpt.texts()
+        self.names[:] = with_prefix(self.names, FRAME_PREFIX, MODULE_PREFIX)  # as torch named them
         self._drawn = self.categories.number(DRAWN)
         self._tracks = Tracks(excerpt.attribution)
 

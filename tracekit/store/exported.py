@@ -24,6 +24,8 @@ EXPORT_VERSION = 1
 MARK_KEY = "tracekit"  # comes first in the file, so that a cut-off export is still known for one
 NOTES_KEY = "tracekitRanks"
 DRAWN = "tracekit"  # the category of slices that the source does not have
+# In the event table of a run with stacks, this keeps torch's module frames from counting as calls.
+FRAME_PREFIX = "nn.Module.__call__: "
 
 # An export puts these arguments before an event's own.
 _LABELS = re.compile(
@@ -145,15 +147,22 @@ def _restore_rank(export: Events, note: RankNote) -> Events:
     is_call = np.array([bool(lane and lane.holds_calls) for lane in found])[events.track]
     events.track = source_track[events.track]
     events.start -= note.shift_ns
-    _name_calls(events, is_call)
     if note.changes:
         _undo(events, note.changes)
+    else:
+        _name_calls(events, is_call)
     events.names = compact(events.names, [events.name])
     events.categories = compact(events.categories, [events.category])
     return events
 
 
+def with_prefix(names: list[str], old: str, new: str) -> list[str]:
+    return [new + name.removeprefix(old) if name.startswith(old) else name for name in names]
+
+
 def _name_calls(events: Events, is_call: Mask) -> None:
+    if events.rank_meta and events.rank_meta.module_ranges:
+        events.names = with_prefix(events.names, MODULE_PREFIX, FRAME_PREFIX)
     events.name[is_call] += len(events.names)
     events.names = [*events.names, *(MODULE_PREFIX + name for name in events.names)]
 
