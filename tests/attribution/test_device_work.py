@@ -326,3 +326,14 @@ def test_a_range_between_two_differentiated_operators_is_not_forward(summarise):
         differentiate(trace, second, 1)
         differentiate(trace, first, 1)
     assert summarise(trace)["phases"]["forward"]["device_ns"] == 11 * US
+
+
+def test_with_no_steps_a_busier_side_thread_is_not_taken_for_the_main_one(tmp_path):
+    trace = Trace()
+    trace.add("cpu_op", "aten::pin_memory", trace.now, 5000, tid=300)
+    with trace.data():
+        trace.wait(2998)
+    with trace.module("Linear_0"), trace.op("aten::mm"):
+        trace.wait(96)
+    phases = trace.rank(tmp_path)["phases"]
+    assert (phases["data"]["cpu_ns"], phases["forward"]["cpu_ns"]) == (3000 * US, 100 * US)

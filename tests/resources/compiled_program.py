@@ -104,6 +104,20 @@ def fused():
     return inference(torch.compile(Pointwise()))
 
 
+HELPER = nn.Tanh()
+
+
+class Helped(Block):
+    def forward(self, x):
+        return HELPER(self.linear(x))
+
+
+def helper():
+    model = Net()
+    model.blocks = nn.ModuleList([Helped(), Helped()])
+    return inference(torch.compile(model))
+
+
 def another_backend():
     return inference(torch.compile(Net(), backend="eager"))
 

@@ -24,6 +24,7 @@ COLD = (
     "graph_break",
     "sequential",
     "fused",
+    "helper",
     "another_backend",
     "without_the_flag",
     "no_private_api",
@@ -149,3 +150,13 @@ def test_without_the_flag_it_is_suggested_and_code_is_unmarked(runs):
     run = tracekit.load(runs / "cold/without_the_flag")
     assert "--compiled-modules" in run.summary().to_text()
     assert not [op for op in rank_of(run)["ops"] if op["name"].startswith("tracekit::")]
+
+
+def test_a_module_that_serves_as_a_function_is_part_of_its_caller(runs):
+    rank, warned = summary_of(runs, "cold/helper")
+    assert not warned
+    kernels = {row["name"] for row in rank["ranges"] if row["name"].startswith("compiled: ")}
+    assert kernels == {
+        f"compiled: Net.blocks.{n}{part}" for n in (0, 1) for part in ("", ".linear")
+    }
+    assert by_path(rank["modules"])["Net.blocks.1"]["calls"] == STEPS

@@ -112,8 +112,18 @@ class Attribution:
         return Places(step, phase, module, part, reason.astype(np.int8), owner)
 
     def _find_main_track(self, forward_ops: Ints) -> int:
-        """The thread that steps or, with no steps, the one that does most outside backward."""
-        for rows in (self.steps.row, forward_ops, self.owners.row):
+        """The thread that steps or, with no steps, the one that does most of the model's work.
+
+        Operators alone come late, since a thread that pins or communicates can outdo the main one.
+        """
+        owners = self.owners
+        for rows in (
+            self.steps.row,
+            np.flatnonzero(self.roles == Role.OPTIMIZER),
+            owners.row[owners.is_call & (owners.part == Part.FORWARD)],
+            forward_ops,
+            owners.row,
+        ):
             if len(rows):
                 track, duration = self.events.track[rows], self.events.duration[rows]
                 return int(sum_by(track, duration + 1, len(self.events.tracks)).argmax())

@@ -15,7 +15,7 @@ import importlib
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -40,6 +40,7 @@ class _Call:
     source: str
     module_id: str
     module_type: Any
+    caller: _Call | None = field(compare=False)
 
 
 @dataclass
@@ -79,11 +80,17 @@ class CompiledCalls:
     def describe(self, table: ModuleTable) -> list[CompiledCallMeta] | None:
         if self._calls is None:
             return None
-        return [
-            CompiledCallMeta(call.key, call.source, table.paths[id(module)], self._calls[call])
-            for call, module in self._alive()
-            if id(module) in table.paths
-        ]
+        paths = {call: table.paths[id(m)] for call, m in self._alive() if id(m) in table.paths}
+        # A module that no model holds and that has no parameters is part of its caller.
+        helpers = {row.path for row in table.rows if row.parent is None and not row.parameters}
+        described = []
+        for call in paths:
+            owner = call
+            while paths[owner] in helpers and owner.caller is not None and owner.caller in paths:
+                owner = owner.caller
+            number = self._calls[owner]
+            described.append(CompiledCallMeta(call.key, owner.source, paths[owner], number))
+        return described
 
     def _alive(self) -> Iterator[tuple[_Call, nn.Module]]:
         if self._calls:
@@ -175,11 +182,13 @@ def _nodes(graph: Any) -> Iterator[Any]:
 def _stack(node: Any) -> Iterator[_Call]:
     """The module calls that an operator, or the one that it differentiates, ran in."""
     stack = node.meta.get("nn_module_stack") or node.meta.get(_BACKWARD_STACK) or {}
+    call = None
     for name, (source, kind) in stack.items():
         module_id, _, repeat = name.partition("@")
         identity = f"{source} {repeat} {getattr(kind, '__name__', kind)}"
         key = hashlib.blake2b(identity.encode(errors="replace"), digest_size=6).hexdigest()
-        yield _Call(key, source, module_id, kind)
+        call = _Call(key, source, module_id, kind, caller=call)
+        yield call
 
 
 def _keys(node: Any) -> _Keys:
