@@ -137,7 +137,7 @@ def test_an_export_of_an_export_is_the_same(format_name, trace, tmp_path):
         events = json.loads(text_of(tmp_path / name), object_pairs_hook=list)[1][1]
         # As pairs, a label that was written twice would show.
         arguments = [[p for p in dict(e)["args"] if not p[0].startswith("Python")] for e in events]
-        return [event[:-1] for event in events], arguments
+        return [{**dict(event), "cat": None, "args": None} for event in events], arguments
 
     assert described("second.json") == described("first.json")
 

@@ -9,7 +9,7 @@ from tracekit.events import Kind
 from tracekit.export.excerpt import Excerpt
 from tracekit.units import percent
 
-# With their arguments, about what fits in the 2 GB that a tab gives Perfetto's engine.
+# Perfetto's engine takes about 1 GB for a million events, and a tab may get no more than 2 GB.
 MOST_EVENTS = 2_000_000
 
 _SHORT_NS = 10_000

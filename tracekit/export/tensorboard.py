@@ -191,5 +191,5 @@ class _Arguments:
     @staticmethod
     def _module_ids(slices: Slices) -> Ints:
         is_forward = (slices.phase != Phase.BACKWARD) & (slices.phase != Phase.RECOMPUTE)
-        phase: Ints = np.where(is_forward, Phase.FORWARD, slices.phase)
-        return slices.module * len(Phase) + phase
+        ids: Ints = slices.module * len(Phase) + np.where(is_forward, Phase.FORWARD, slices.phase)
+        return ids
