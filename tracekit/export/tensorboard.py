@@ -143,7 +143,8 @@ def _in_ticks(start: Ints, duration: Ints) -> tuple[Column, Column]:
 
     def ticks(nanoseconds: Ints) -> Ints:
         whole, part = np.divmod(nanoseconds, 1000)
-        return whole * _TICKS + (part * _TICKS + 500) // 1000
+        rounded: Ints = whole * _TICKS + (part * _TICKS + 500) // 1000
+        return rounded
 
     first = ticks(start)
     return numbers(first / _TICKS), numbers((ticks(start + duration) - first) / _TICKS)
