@@ -264,3 +264,8 @@ def test_an_uncalled_root_that_is_dropped_in_the_window_keeps_its_name():
         model["encoder"](X)
         del model
     assert Recorded(recording.run.path).calls()["ModuleDict.encoder"] == 1
+
+
+def test_a_users_own_fx_graph_is_a_module():
+    traced = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(4, 4)))
+    assert [module["calls"] for module in profiled(lambda: traced(X)).modules().values()] == [2, 2]

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import tracekit
-from tests.capture.scripts import Recorded
+from tests.capture.scripts import DEFAULT_WINDOW, Recorded, record_script
 from tests.support.programs import tracekit as command
 from tracekit.capture import devices, doctor, torch_private, trace_file
 
@@ -41,7 +41,7 @@ class Mark:
         self.elapsed_time = lambda later: 7.0
 
     def record(self, stream):
-        self.device = stream
+        assert stream == 0
 
 
 @pytest.fixture
@@ -78,6 +78,42 @@ def test_nothing_touches_the_device_while_a_graph_is_captured(device):
 def test_a_full_buffer_and_a_missing_warmup_are_warned_of(device, monkeypatch):
     monkeypatch.setattr(torch_private, "device_buffer_filled", lambda: True)
     assert {"device_buffer_full", "no_warmup"} <= record(device, warmup=0).warnings.keys()
+
+
+def test_a_failed_kernel_does_not_cost_the_completed_steps(device):
+    def failing(index):
+        raise RuntimeError("device-side assert triggered")
+
+    with pytest.raises(RuntimeError, match="assert"), tracekit.record() as recording:
+        for _ in range(9):
+            recording.step()
+        device.synchronize = failing
+        failing(0)
+    run = Recorded(recording.run.path)
+    assert (run.steps(), run.warnings.keys()) == ([7, 8], {"partial", "device_error"})
+
+
+def test_steps_follow_an_optimizer_into_its_graph(tmp_path):
+    body = """
+    from tracekit.capture import devices, probes
+    from tracekit.capture.program import calls
+
+    class Graph:
+        def replay(self):
+            x.cos()
+
+    probes.patches.add(Graph, "replay", calls._GRAPH)
+    optimizer, graph = Descent(model.parameters()), Graph()
+    for step in range(4):
+        devices.is_capturing = lambda: step == 3
+        train_step(optimizer)
+    devices.is_capturing = lambda: False
+    while True:
+        graph.replay()
+    """
+    run = record_script(tmp_path, body)
+    assert (run.steps(), run.calls()["aten::cos"]) == (DEFAULT_WINDOW, 5)
+    assert "CUDAGraph.replay" in run.meta()["step_source"]
 
 
 @pytest.mark.parametrize(("cuda", "teardown"), [("11.8", "0"), ("12.4", "0"), ("12.10", None)])

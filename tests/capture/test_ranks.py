@@ -119,6 +119,22 @@ def test_a_dead_rank_costs_the_other_nothing(tmp_path):
     assert "3 of 5" in run.warnings["partial"]
 
 
+def test_sigterm_reaches_every_rank_through_torchrun(tmp_path):
+    body = """
+    def pause(step):
+        if step == 9:
+            dist.barrier()
+            if dist.get_rank() == 0:
+                os.kill(psutil.Process().parent().ppid(), signal.SIGTERM)
+            time.sleep(200)
+    train(pause)
+    """
+    write_script(tmp_path, "import psutil", LOCKSTEP, JOIN, body)
+    run = record_job(tmp_path, env={"MALLOC_PERTURB_": "165"})
+    assert (run.status, run.steps(0), run.steps(1)) == (143, [7, 8], [7, 8]), run.stderr
+    assert "SIGTERM" in run.warnings["partial"]
+
+
 @pytest.mark.parametrize("flags", [[], ["--whole"]])
 def test_spawned_workers_are_recorded_and_their_parent_is_not(tmp_path, flags):
     body = f"""

@@ -21,6 +21,7 @@ def test_a_plain_loop_is_recorded_and_ended(tmp_path):
     assert run.modules()["Net.first"]["accumulate"]["cpu_ns"] > 0
     assert "Descent.step (--step-on optimizer)" in run.stderr
     assert "reached the end" not in run.stdout
+    assert all(line.startswith("tracekit: ") for line in run.stderr.splitlines())
     assert "an unrecorded one" in run.stdout
     assert len(run.meta()["unrecorded_step_ns"]) == 4
     assert not run.warnings
@@ -56,6 +57,19 @@ def test_accumulation_after_a_long_evaluation(tmp_path):
     run = record_script(tmp_path, body)
     assert run.steps() == DEFAULT_WINDOW
     assert run.calls()["Net"] == 100
+
+
+def test_an_optimizer_that_never_steps_is_mentioned_while_the_program_runs(tmp_path):
+    body = """
+    import itertools
+    time.monotonic = itertools.count(1).__next__  # a second passes at each look
+    optimizer = Descent(model.parameters())
+    for _ in range(100):
+        model(x)
+    """
+    stderr = record_script(tmp_path, body, status=1).stderr
+    assert "No step of an optimizer yet; if none will come, try --step-on module:Net" in stderr
+    assert "try --step-on module:Net (100 seen)" in stderr
 
 
 def test_evaluation_before_the_optimizer_exists(tmp_path):

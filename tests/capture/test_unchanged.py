@@ -148,6 +148,7 @@ def compiled(tmp_path_factory):
 
 
 def assert_compiled_modules(run):
+    assert not [path for path in run.modules() if "Graph" in path]
     for path in ("Whole", "InPlace", "ByBlock.blocks.0", "ByBlock.blocks.1", "Linear"):
         module = run.modules()[path]
         assert (module["calls"], module["compiled"]) == (5, True), path
@@ -170,19 +171,21 @@ def test_the_api_leaves_compiled_code_alone_before_and_after(compiled):
     assert_compiled_modules(Recorded(folder / "api"))
 
 
-def test_inference_through_a_compiled_function_steps_on_its_calls(tmp_path):
+def test_inference_through_a_compiled_function_steps_on_its_calls_after_recompiling(tmp_path):
     body = """
     @torch.compile(backend="eager", fullgraph=True)
     def predict(x):
         return model(x).sin()
 
-    for _ in range(30):
-        predict(x)
+    for step in range(150):
+        time.sleep(0.005)
+        predict(x if step < 7 else x[0])
     """
     write_script(tmp_path, body)
-    run = record_command(tmp_path, "--keep-running", "script.py")
-    assert (run.meta()["step_source"], run.steps()) == ("function:predict", DEFAULT_WINDOW)
-    assert run.calls()["aten::sin"] == 5
+    run = record_command(tmp_path, "--wait", "auto", "--keep-running", "script.py")
+    assert (run.meta()["step_source"], run.calls()["aten::sin"]) == ("function:predict", 5)
+    assert not [path for path in run.modules() if "Graph" in path]
+    assert run.steps()[0] >= 7 + 1 + 8 + 2  # the recompilation, two steady runs, and the warmup
 
 
 def test_compiled_code_is_recorded_without_private_api(compiled):

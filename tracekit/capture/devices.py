@@ -44,24 +44,27 @@ class Accelerator:
             for index in self.used():
                 self.api.synchronize(index)
 
-    def mark(self) -> Any:
+    def main_index(self) -> int:
+        used, current = self.used(), self.api.current_device()
+        return int(current if current in used else used[0])
+
+    def mark(self, index: int) -> Any:
         """An event that completes when the work launched so far does. It does not block."""
         if self.is_capturing():
             return None
-        used, current = self.used(), self.api.current_device()
         event = self.api.Event(enable_timing=True)
-        event.record(self.api.current_stream(current if current in used else used[0]))
+        event.record(self.api.current_stream(index))
         return event
 
 
 def accelerator(*, or_available: bool = False) -> Accelerator | None:
     """The one in use; with `or_available`, else one that the program may be about to use."""
-    for test in ("is_initialized", "is_available") if or_available else ("is_initialized",):
-        for kind in _PROFILED:
-            api = vars(torch).get(kind)
-            if hasattr(api, test) and getattr(api, test)():
-                return Accelerator(kind, api)
-    return None
+    built_for = torch.accelerator.current_accelerator()
+    if built_for is None or built_for.type not in _PROFILED:
+        return None
+    api = getattr(torch, built_for.type)
+    usable = api.is_initialized() or (or_available and api.is_available())
+    return Accelerator(built_for.type, api) if usable else None
 
 
 def is_capturing() -> bool:

@@ -104,7 +104,7 @@ class Ranges:
     def open_module(self, module: nn.Module) -> OpenRange | None:
         seen = self.modules.get(id(module))
         if seen is None:
-            if torch_private.is_compiling():
+            if torch_private.is_compiling() or torch_private.is_compilers_graph(module):
                 return None
             seen = self._first_sight(module)
         seen.last_step = self.step

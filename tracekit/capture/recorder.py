@@ -146,7 +146,7 @@ class Recorder:
                 self._warmup_at = self._auto_wait_end()
         if self._warmup_at == self.number:
             if other_profilers.is_running():
-                self._timer.take()
+                self._timer.forget()
                 self._warmup_at, self.postponed = self.number + 1, True
                 return
             self.meta.unrecorded_step_ns += self._timer.take()
@@ -195,7 +195,7 @@ class Recorder:
     def _close_window(self, cause: str | None = None) -> None:
         with signals_held():
             window = self._stop_window()
-            self._timer.take()
+            self._timer.forget()
             if window and self._schedule and not window.completed_steps:
                 window = None
             if window:

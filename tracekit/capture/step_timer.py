@@ -27,6 +27,7 @@ class StepTimer:
 
     def __init__(self, clock: Callable[[], int] = time.perf_counter_ns) -> None:
         self._clock = clock
+        self._device_index: int | None = None
         self._laps: deque[_Lap] = deque(maxlen=_KEPT + 1)
         self._compilations = torch_private.compilations()
 
@@ -36,7 +37,12 @@ class StepTimer:
             self._compilations = compilations
             self._laps.clear()
         device = devices.accelerator()
-        self._laps.append(_Lap(self._clock(), device.mark() if device else None))
+        mark = None
+        if device:
+            if self._device_index is None:  # once, as it takes the allocator's statistics
+                self._device_index = device.main_index()
+            mark = device.mark(self._device_index)
+        self._laps.append(_Lap(self._clock(), mark))
 
     def has_settled(self) -> bool:
         """Whether the latest steps are as fast as those before them, with no stall among them."""
@@ -56,8 +62,11 @@ class StepTimer:
         if self._laps and self._laps[-1].device_mark is not None:
             self._laps[-1].device_mark.synchronize()
         times = self._durations()
-        self._laps.clear()
+        self.forget()
         return times
+
+    def forget(self) -> None:
+        self._laps.clear()
 
     def _durations(self) -> list[int]:
         times = []
@@ -65,7 +74,7 @@ class StepTimer:
             start, end = before.device_mark, after.device_mark
             if start is None and end is None:
                 times.append(after.host_ns - before.host_ns)
-            elif start and end and start.device == end.device and start.query() and end.query():
+            elif start and end and start.query() and end.query():
                 # On an idle device a mark completes at once, so this covers the host's time too.
                 times.append(round(start.elapsed_time(end) * 1e6))
         return times

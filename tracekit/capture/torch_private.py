@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -75,6 +76,18 @@ _tracing_context = _find("_guards.TracingContext.try_get")
 def is_compiling() -> bool:
     """Whether this call is the compiler's, which runs modules and autograd on fake tensors."""
     return torch.compiler.is_compiling() or bool(_tracing_context and _tracing_context())
+
+
+def is_compilers_graph(module: nn.Module) -> bool:
+    """Whether a module that is being called is torch.compile's own, and no part of a model."""
+    if not isinstance(module, torch.fx.GraphModule):
+        return False
+    callers = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    between = ("tracekit.capture.", "torch.fx.", "torch._dynamo.eval_frame")
+    caller = next((name for name in callers if not name.startswith(between)), "")
+    return caller.startswith("torch._") or hasattr(module, "compile_subgraph_reason")
 
 
 def compilations() -> int | None:

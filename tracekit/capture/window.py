@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,6 @@ class Window:
         if self.device and (activity := self.device.activity):
             activities.add(activity)
             devices.protect_cuda_graphs()
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else each start and stop prints a line
         self._profiler = torch.profiler.profile(
             activities=activities,
             record_shapes=settings.shapes,
@@ -43,7 +44,7 @@ class Window:
             with_stack=settings.stack,
             **(torch_private.all_threads_options() if settings.all_threads else {}),
         )
-        with other_profilers.ignored(), torch_private.compiler_left_unloaded():
+        with other_profilers.ignored(), torch_private.compiler_left_unloaded(), _quiet_kineto():
             self._profiler.prepare_trace()
 
     def start(self) -> None:
@@ -79,13 +80,10 @@ class Window:
         self._close_step()
         self._ranges.stop()
         self.recording = False
-        try:
-            if self.device:
-                self.device.synchronize()
-                self._check_buffer()
-        finally:
-            with other_profilers.ignored():
-                self._profiler.stop_trace()
+        if self.device:
+            self._wait_for(self.device)
+        with other_profilers.ignored():
+            self._profiler.stop_trace()
 
     def save(self, path: Path) -> None:
         trace_file.save(self._profiler.export_chrome_trace, path, without_step=self._unfinished)
@@ -107,10 +105,31 @@ class Window:
         if step:
             step.__exit__(None, None, None)
 
-    def _check_buffer(self) -> None:
+    def _wait_for(self, device: devices.Accelerator) -> None:
+        try:
+            device.synchronize()
+        except RuntimeError:
+            # After a failed kernel every synchronisation raises, and torch's would cost the trace.
+            session: Any = self._profiler.profiler
+            session.use_device = None
+            message = "The device reported an error, so the last steps may lack kernels."
+            self.warnings.append(WarningMeta("device_error", message))
         if torch_private.device_buffer_filled():
             message = (
                 "The device's trace buffer filled, so later kernels are missing and device times "
                 "are too low; record fewer steps with --active."
             )
             self.warnings.append(WarningMeta("device_buffer_full", message))
+
+
+@contextlib.contextmanager
+def _quiet_kineto() -> Iterator[None]:
+    """Kineto reads this as it is first prepared. Without it, each start and stop prints a line."""
+    if "KINETO_LOG_LEVEL" in os.environ:
+        yield
+        return
+    os.environ["KINETO_LOG_LEVEL"] = "6"
+    try:
+        yield
+    finally:
+        del os.environ["KINETO_LOG_LEVEL"]

@@ -38,7 +38,7 @@ def _arm() -> None:
     except ImportError as error:
         sys.exit(
             f"tracekit: error: {sys.executable} cannot load the recorder ({error}); "
-            "install torch-tracekit in that environment."
+            "install this project in that environment too."
         )
     arm()
 

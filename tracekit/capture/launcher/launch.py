@@ -65,13 +65,11 @@ def launch(
         # Processes on other hosts, as under srun, cannot reach the inbox.
         ours = set(map(int, inbox.texts("saving"))) if inbox.pids("imported") or joining else saved
         ranks = sorted(saved.keys() & ours)
-        if inbox.ended_by_recorder() and not processes.interrupted:
-            code = 0  # whatever the program made of our exit
+        code = _real_ending(code, processes, inbox)
         problem = _problem(inbox, settings, code, bool(ranks))
         status = 128 - code if code < 0 else code or int(problem is not None)
-        return Outcome(
-            folder, status, ranks, bool(ranks) and (joining or min(saved) in ranks), problem
-        )
+        reports = bool(ranks) and (joining or min(saved) in ranks)
+        return Outcome(folder, status, ranks, reports, problem)
 
 
 def _environment(plan: Plan) -> dict[str, str]:
@@ -113,6 +111,15 @@ def _supervise(processes: Processes, inbox: Inbox, say: Callable[[str], None]) -
     wait_until(lambda: not processes.alive(), _TERMINATE_SECONDS)
     processes.signal_all(signal.SIGKILL)
     return processes.child.wait()
+
+
+def _real_ending(code: int, processes: Processes, inbox: Inbox) -> int:
+    """The status, or minus the signal, that says best how the program ended."""
+    if not processes.interruptions:
+        return 0 if inbox.ended_by_recorder() else code  # whatever it made of our exit
+    is_launcher = inbox.pids("imported") and processes.child.pid not in inbox.pids("imported")
+    # torchrun passes a signal on to its ranks, and then exits with 1.
+    return -processes.interruptions[0] if is_launcher and code == 1 else code
 
 
 def _problem(inbox: Inbox, settings: Settings, code: int, saved: bool) -> str | None:

@@ -24,7 +24,7 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
 
 class Processes:
     def __init__(self, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
-        self.interrupted = 0  # how many ending signals have come
+        self.interruptions: list[int] = []  # the ending signals that have come
         self._arrived: list[int] = []
         self._strangers = set(psutil.Process().children(recursive=True))
         self._known: set[psutil.Process] = set()
@@ -70,8 +70,9 @@ class Processes:
             else:
                 self._witness.communicate()
                 self._witness = _start_witness()
-            self.interrupted += number in ENDING_SIGNALS
-            if self.interrupted >= _SIGNALS_BEFORE_KILL:
+            if number in ENDING_SIGNALS:
+                self.interruptions.append(number)
+            if len(self.interruptions) >= _SIGNALS_BEFORE_KILL:
                 self.signal_all(signal.SIGKILL)
 
     def remember(self, pid: int) -> None:
