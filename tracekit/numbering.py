@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from tracekit.errors import UsageError
 
+Numbers = int | str | Iterable[int]
+
 _PART = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
 _MOST_NUMBERS = 1_000_000
 _LONGEST_LIST = 40
@@ -26,6 +28,15 @@ def parse_numbers(text: str, option: str) -> list[int]:
             )
         numbers.update(range(first, last + 1))
     return sorted(numbers)
+
+
+def numbers_of(given: Numbers | None, option: str) -> list[int] | None:
+    """From what a user gives, on the command line or in Python. None stays None: it means all."""
+    if given is None:
+        return None
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        given = ",".join(map(str, given))
+    return parse_numbers(str(given), option)
 
 
 def number_ranges(numbers: Iterable[int]) -> str:

@@ -11,7 +11,9 @@ from tracekit.analysis.flops.totals import check_peak, with_peak
 from tracekit.analysis.results import Results
 from tracekit.api.reducing import results_of
 from tracekit.api.summary import Summary
-from tracekit.export.choice import Choice, Format, Numbers
+from tracekit.errors import UsageError
+from tracekit.export.choice import Choice, Format
+from tracekit.numbering import Numbers, numbers_of
 from tracekit.render.selection import By, Selection, Sort
 from tracekit.store.options import ReadOptions
 from tracekit.store.sources import find_sources
@@ -49,7 +51,7 @@ class Run:
         depth: int | None = None,
         focus: str | None = None,
         peak_flops: float | None = None,
-        ranks: Iterable[int] | None = None,
+        ranks: Numbers | None = None,
         executor: Executor | None = None,
     ) -> Summary:
         """The arguments choose the table that is shown, as the flags of `tracekit summary` do.
@@ -104,8 +106,9 @@ class Run:
     def _results(self) -> Results:
         return self._results_of(None, None)
 
-    def _results_of(self, ranks: Iterable[int] | None, executor: Executor | None) -> Results:
-        chosen = None if ranks is None else tuple(ranks)
+    def _results_of(self, ranks: Numbers | None, executor: Executor | None) -> Results:
+        numbers = numbers_of(ranks, "--ranks")
+        chosen = None if numbers is None else tuple(numbers)
         if chosen not in self._known:
             self._known[chosen] = results_of(self._sources, self._options, chosen, executor)
         return self._known[chosen]
@@ -114,9 +117,13 @@ class Run:
         return f"Run({', '.join(repr(str(path)) for path in self._paths)})"
 
 
-def load(source: Source, *more: Source, strict: bool = False) -> Run:
+def load(source: Source | Iterable[Source], *more: Source, strict: bool = False) -> Run:
     """Open a run folder, a trace, a folder of per-rank traces, or several of these as one job.
 
     With `strict`, a damaged trace is refused instead of repaired.
     """
-    return Run([Path(each) for each in (source, *more)], ReadOptions(strict=strict))
+    listed = source if isinstance(source, Iterable) and not isinstance(source, str) else [source]
+    paths = [*listed, *more]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise UsageError("load needs the path of a run folder or a trace, or several of them.")
+    return Run(list(map(Path, paths)), ReadOptions(strict=strict))

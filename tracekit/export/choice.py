@@ -1,16 +1,14 @@
 """What an export keeps, and in which format. Imports nothing heavy, for the command's sake."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
 from tracekit.errors import UsageError
-from tracekit.numbering import parse_numbers
+from tracekit.numbering import Numbers, numbers_of
 
 Format = Literal["chrome", "perfetto", "tensorboard", "parquet"]
-Numbers = int | str | Iterable[int]
 
 # What `record` writes beside a recording, and under which name.
 RUN_EXPORTS = {"chrome": "trace.json.gz", "tensorboard": "tensorboard", "html": "report.html"}
@@ -41,8 +39,8 @@ class Choice:
     ) -> "Choice":
         """From what a user gives, on the command line or in Python."""
         return Choice(
-            ranks=_numbers(ranks, "--ranks"),
-            steps=_numbers(steps, "--steps"),
+            ranks=numbers_of(ranks, "--ranks"),
+            steps=numbers_of(steps, "--steps"),
             focus=focus,
             python=python,
             min_duration_ns=_nanoseconds(min_duration),
@@ -68,14 +66,6 @@ def parse_exports(text: str) -> list[str]:
         listed = ", ".join(RUN_EXPORTS)
         raise UsageError(f"--export takes any of {listed} with commas, or none, not {text!r}.")
     return [name for name in RUN_EXPORTS if name in names]
-
-
-def _numbers(given: Numbers | None, option: str) -> list[int] | None:
-    if given is None:
-        return None
-    if isinstance(given, Iterable) and not isinstance(given, str):
-        given = ",".join(map(str, given))
-    return parse_numbers(str(given), option)
 
 
 def _nanoseconds(value: str | float) -> int:
