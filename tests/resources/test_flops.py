@@ -192,3 +192,12 @@ def test_without_the_flags_figures_are_null_and_the_flag_is_named(tmp_path):
     for by, flag in (("flops", "--shapes"), ("shape", "--shapes"), ("memory", "--memory")):
         assert flag in run.summary(by=by).to_text()
     assert "FLOP" not in run.summary().to_text()
+
+
+def test_vmap_counts_the_whole_batch(tmp_path):
+    weight, x = torch.randn(4, 5), torch.randn(7, 6, 5, 3)
+    batched = torch.vmap(
+        torch.vmap(lambda sample: torch.mm(weight, sample) + weight.mv(sample[:, 0])[0])
+    )
+    rank = rank_of(record(lambda: batched(x), tmp_path, shapes=True))
+    assert rank["flops"]["total"] == STEPS * 7 * 6 * 2 * 4 * 5 * (3 + 1)

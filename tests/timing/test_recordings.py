@@ -26,6 +26,8 @@ def test_measure_takes_a_module_and_its_inputs():
         assert (costs[-1].name, costs[-1].module) == ("aten::batch_norm", "BatchNorm1d")
         assert len(costs) == len(costs.ops)
     assert model.num_batches_tracked == 0
+    measure(torch.Tensor.zero_, x, iterations=1)
+    assert x.all()
     with pytest.raises(TracekitError, match="use find"):
         costs["aten::batch_norm"]
 

@@ -10,6 +10,8 @@ from tracekit.events import NONE, Events, Ints, Mask
 # An in-place write to a view makes these nodes just after the one whose number the operator bears.
 _VIEW_NODES = ("CopySlices", "AsStridedBackward0")
 _MOST_NODES_OF_ONE_OP = 4
+# TorchScript makes one node for a whole graph, just before it runs the graph's operators.
+_SCRIPTED_NODE = "DifferentiableGraphBackward"
 
 
 def find_nodes(events: Events, roles: Ints, ops: Ints, nest: Nest) -> Ints:
@@ -25,6 +27,7 @@ def find_forward_ops(events: Events, nodes: Ints, ops: Ints) -> Ints:
     forward = ops[(events.sequence[ops] >= 0) & (events.forward_thread[ops] <= 0)]
     forward = forward[~is_among(forward, nodes)]
     found = _by_flow(events, nodes, ops)
+    found[_are_scripted(events, nodes)] = NONE
     if not ((found == NONE) & (events.sequence[nodes] >= 0)).any():
         return found
     by_track = {track: forward[members] for track, members in groups(events.track[forward])}
@@ -63,7 +66,16 @@ def _by_number(events: Events, nodes: Ints, forward: Ints, distance: int = 0) ->
     match = latest_match(
         events.sequence[forward], events.start[forward], wanted, events.start[nodes]
     )
+    if (is_scripted := _are_scripted(events, nodes)).any():
+        wanted, start = events.sequence[nodes[is_scripted]] + 1, events.start[forward]
+        any_time = np.full(len(wanted), -start.min())
+        match[is_scripted] = latest_match(events.sequence[forward], -start, wanted, any_time)
     return take(forward, match)
+
+
+def _are_scripted(events: Events, nodes: Ints) -> Mask:
+    names = [index for index, name in enumerate(events.names) if name.endswith(_SCRIPTED_NODE)]
+    return is_among(events.name[nodes], np.array(names, dtype=np.int64))
 
 
 def _pair_threads(

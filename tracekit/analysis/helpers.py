@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from tracekit.analysis.arrays import follow, sum_by, take
+from tracekit.analysis.arrays import follow, sum_by
 from tracekit.analysis.nesting import Nest
 from tracekit.analysis.roles import Role
 from tracekit.events import MODULE_PREFIX, NONE, Events, Ints
@@ -36,7 +36,7 @@ def with_helpers_inlined(events: Events, roles: Ints) -> Events:
     if not is_helper.any():
         return events
 
-    name = events.name.copy()
-    name[calls] = name[calls[follow(np.where(take(is_helper, root, False), caller, NONE))]]
+    name, is_inlined = events.name.copy(), np.append(is_helper, False)[root]
+    name[calls] = name[calls[follow(np.where(is_inlined, caller, NONE))]]
     kept = [m for m in meta.modules if root_of[m.path] == NONE or not is_helper[root_of[m.path]]]
     return replace(events, name=name, rank_meta=structs.replace(meta, modules=kept))

@@ -8,7 +8,7 @@ from tracekit.api.costs import Costs
 from tracekit.capture.api import profile
 from tracekit.capture.schedule import Schedule
 from tracekit.timing import clock
-from tracekit.timing.example import one_example
+from tracekit.timing.example import one_example, tensors_in
 from tracekit.timing.reachable import state_reachable_from
 from tracekit.timing.recording import scratch_run
 from tracekit.timing.state import preserved
@@ -19,8 +19,8 @@ def measure(
 ) -> Costs:
     """Profile `fn(*args, **kwargs)`, and give each operator's median cost over the `iterations`.
 
-    `fn` may be a module. The models and optimizers that it refers to, and the random state, are
-    left as they were.
+    `fn` may be a module. The models and optimizers that it refers to, the inputs and the random
+    state are left as they were.
     """
     clock.require_at_least(1, iterations=iterations)
     clock.require_at_least(0, warmup=warmup)
@@ -29,6 +29,6 @@ def measure(
     prepared = min(warmup, 1)  # a device's tracer needs one step to start
     schedule = Schedule(wait=warmup - prepared, warmup=prepared, active=iterations)
     with scratch_run() as folder:
-        with preserved(state_reachable_from(call)):
+        with preserved([*state_reachable_from(call), *tensors_in(example)]):
             run = profile(call, schedule=schedule, output=folder)
         return run.costs()

@@ -47,6 +47,7 @@ def count_calls(attribution: Attribution) -> CountedCalls:
             flops[members] = count.flops
             dtype[members] = dtypes.setdefault(count.dtype, len(dtypes))
 
+    _defer_to_batches(ops, flops, parent)
     is_counted = sum_by(ops[flops >= 0], 1, len(rows)) > 0
     covers = _in_or_at(is_counted, parent)
     kept = (flops >= 0) & ~np.append(covers, False)[parent[ops]]
@@ -58,6 +59,19 @@ def count_calls(attribution: Attribution) -> CountedCalls:
         missed = missed[~np.append(_in_or_at(is_missed, parent), False)[parent[missed]]]
         missed = missed[~_while_compiling(attribution, rows[missed])]
     return CountedCalls(ops[kept], flops[kept], dtype[kept], list(dtypes), covers, missed)
+
+
+def _defer_to_batches(ops: Ints, flops: Ints, parent: Ints) -> None:
+    """Under `vmap` a call shows one sample's shapes, and those inside it do the whole batch."""
+    while True:
+        own = np.zeros(len(parent), dtype=np.int64)
+        own[ops] = np.maximum(flops, 0)
+        around = take(follow(np.where(own > 0, NONE, parent)), parent[ops])
+        inside = sum_by(around, own[ops], len(parent))[ops]
+        is_sample = (flops > 0) & (inside > flops) & (inside % np.maximum(flops, 1) == 0)
+        if not is_sample.any():
+            return
+        flops[is_sample] = NONE
 
 
 def _in_or_at(marked: Mask, parent: Ints) -> Mask:
