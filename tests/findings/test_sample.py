@@ -12,9 +12,10 @@ def summary(folder, *flags):
     return json.loads(tracekit("summary", folder, "--format", "json").stdout)
 
 
-def test_following_the_advice_removes_the_findings(tmp_path):
-    slow = summary(tmp_path / "slow")
-    assert only(slow, "module_outlier")["module"] == "Classifier.blocks.2"
-    assert "fused=True" in only(slow, "unfused_optimizer")["advice"]
-    mended = summary(tmp_path / "mended", "--no-histogram", "--fused")
-    assert not {"module_outlier", "unfused_optimizer"} & set(codes(mended))
+def test_each_remedy_removes_its_own_finding(tmp_path):
+    fused = summary(tmp_path / "fused", "--workers", 2, "--fused")
+    assert only(fused, "module_outlier")["module"] == "Classifier.blocks.2"
+    assert "unfused_optimizer" not in codes(fused)
+    unhooked = summary(tmp_path / "unhooked", "--workers", 2, "--no-histogram")
+    assert "fused=True" in only(unhooked, "unfused_optimizer")["advice"]
+    assert "module_outlier" not in codes(unhooked)
