@@ -11,16 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from benchmarks.results import report
 
-WAIT, WARMUP, ACTIVE = 7, 1, 7
+WAIT, WARMUP, ACTIVE = 4, 1, 4
 # The sample at its own size, and shrunk until Python takes most of the time: the worst case.
 MODELS = {
-    "sample GPT": (192, 8, 128, 2),
-    "tiny GPT": (32, 2, 16, 20),
+    "sample GPT": (192, 8, 128, 11),
+    "tiny GPT": (32, 2, 16, 31),
 }  # width, batch, tokens, cycles
 
 
@@ -58,21 +57,23 @@ def measure(width: int, batch: int, context: int, cycles: int) -> None:
     import torch
 
     step = training_step(width, batch, context)
-    times: defaultdict[str, list[float]] = defaultdict(list)
+    recorded_ratios, wait_ratios = [], []
     for _ in range(cycles):
         step()
-        for index in range(WAIT - 2):
-            for kind in ("plain", "wait") if index % 2 else ("wait", "plain"):
-                with without_tracekit() if kind == "plain" else contextlib.nullcontext():
-                    times[kind].append(step())
-        with without_tracekit(), torch.profiler.profile():
-            times["bare"] += [step() for _ in range(ACTIVE)][1:-1]
+        with without_tracekit():
+            plain = [step()]
+        waiting = [step() for _ in range(WAIT - 2)]
+        with without_tracekit():
+            plain += [step() for _ in range(WAIT - 3)]
+            with torch.profiler.profile():
+                bare = [step() for _ in range(ACTIVE - 1)][1:]
         for _ in range(1 + WARMUP):
             step()
-        times["recorded"] += [step() for _ in range(ACTIVE)][1:-1]
-    # Other load on the machine only ever adds time, so the fastest steps are the truest.
-    fast = {kind: statistics.mean(sorted(each)[: len(each) // 5]) for kind, each in times.items()}
-    print(json.dumps([fast["recorded"] / fast["bare"], fast["wait"] / fast["plain"]]))
+        recorded = [step() for _ in range(ACTIVE)][1:-1]
+        # A machine's speed drifts, so only steps that are close in time are compared.
+        recorded_ratios.append(min(recorded) / min(bare))
+        wait_ratios.append(min(waiting) / min(plain))
+    print(json.dumps([statistics.median(recorded_ratios), statistics.median(wait_ratios)]))
 
 
 def main() -> None:
