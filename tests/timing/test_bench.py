@@ -112,6 +112,17 @@ def test_an_attention_mask_gets_no_gradient(hidden):
     assert seen == {(True, False)}
 
 
+def test_an_input_that_cannot_have_a_gradient_gets_none(fake):
+    def forward(model, x, weight):
+        return nn.functional.cross_entropy(model.layer(x), torch.tensor([1]), weight=weight)
+
+    model = Calls(forward, layer=Planted(fake, 100, 20, 3))
+    result = bench(model, torch.ones(1, 2), torch.ones(2), layers=True, **ONCE)
+    assert times(result) == [(100, 23)]
+    (warning,) = result.warnings
+    assert warning.code == "no_input_grad" and "1 of its 2" in warning.message
+
+
 def test_the_batch_of_a_packed_input_is_its_sequences():
     packed = nn.utils.rnn.pack_sequence([torch.ones(3, 4), torch.ones(2, 4)])
     assert bench(nn.RNN(4, 4), packed, **ONCE).to_dict()["batch_size"] == 2

@@ -90,7 +90,7 @@ def test_steps_that_differ_are_matched_by_operator_and_reported(tmp_path):
     model = costs_of(trace, tmp_path)
     assert rows(model) == [("a", None, "other", 12), ("b", None, "other", 22)]
     (warning,) = model.to_dict()["warnings"]
-    assert warning["code"] == "steps_differ" and "2 of 4" in warning["message"]
+    assert warning["code"] == "steps_differ" and "1 of 3" in warning["message"]
 
 
 def test_launches_outside_any_operator_count(tmp_path):

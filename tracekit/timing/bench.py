@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tracekit.analysis.timings import Iteration, noise_warnings
 from tracekit.api.timings import Bench
+from tracekit.errors import TraceWarning
 from tracekit.timing import clock, recording
-from tracekit.timing.example import one_example
+from tracekit.timing.example import one_example, tensors_in
 from tracekit.timing.layers import time_layers
 from tracekit.timing.memory import peak_bytes
 from tracekit.timing.modes import (
@@ -26,6 +30,9 @@ from tracekit.timing.modes import (
 from tracekit.timing.passes import Pass, differentiable
 from tracekit.timing.setup import describe
 from tracekit.timing.state import preserved
+
+# How torch refuses a tensor that needs a gradient, as a loss's class weights or `.numpy()` does.
+_REFUSED = re.compile(r"requires.grad|not differentiable|derivative for")
 
 
 def bench(
@@ -67,17 +74,44 @@ def bench(
         # Asked once: looking at an input's values would wait for the device in a recorded pass.
         needs_gradient = functools.cache(differentiable)
         whole = Pass(runner, example, list(model.parameters()), devices, needs_gradient)
-        for _ in range(warmup):
-            whole.run()
+        whole, first, warnings = _first_pass(whole)
+        passes = itertools.chain([first], iter(whole.run, None))
         timings = []
-        for number in range(1, iterations + 1):
-            timings.append(whole.run())
+        for number, timing in enumerate(itertools.islice(passes, warmup, warmup + iterations), 1):
+            timings.append(timing)
             if on_iteration:
-                on_iteration(number, timings[-1])
+                on_iteration(number, timing)
         rows = time_layers(model, whole, warmup=warmup, iterations=iterations) if layers else []
         # The profiler comes last, as it can leave a device's launches slower.
         if output is not None:
             recording.record_passes(whole, output, force=force)
         peak = peak_bytes(model, whole)
     setup = describe(model, [example], devices, backend=backend, compile=compile, warmup=warmup)
-    return Bench(setup, inference, timings, peak, rows, noise_warnings(timings))
+    return Bench(setup, inference, timings, peak, rows, [*warnings, *noise_warnings(timings)])
+
+
+def _first_pass(whole: Pass) -> tuple[Pass, Iteration, list[TraceWarning]]:
+    """If the model refuses a gradient to some inputs, the passes go on without those."""
+    try:
+        return whole, whole.run(), []
+    except RuntimeError as error:
+        inputs = list(filter(whole.needs_gradient, tensors_in(whole.example)))
+        if not (inputs and _REFUSED.search(str(error))):
+            raise
+
+    def only(tensors: list[Tensor]) -> Pass:
+        return replace(whole, needs_gradient=set(tensors).__contains__)
+
+    def is_taken(tensor: Tensor) -> bool:
+        try:
+            only([tensor]).run_untimed()
+        except RuntimeError:
+            return False
+        return True
+
+    taken = list(filter(is_taken, inputs))
+    message = (
+        f"The model refuses a gradient to {len(inputs) - len(taken)} of its {len(inputs)} "
+        "floating-point inputs, which backward leaves out."
+    )
+    return only(taken), only(taken).run(), [TraceWarning("no_input_grad", message)]
