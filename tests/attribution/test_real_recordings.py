@@ -247,3 +247,27 @@ def test_a_module_that_serves_as_a_function_is_part_of_its_caller(tmp_path):
         "Sequential.1": STEPS,
         "Softplus": 3 * STEPS,
     }
+
+
+def test_the_empty_step_at_the_end_of_a_bare_profile_lowers_no_mean(tmp_path):
+    model, x = Layer(11), torch.randn(4, FEATURES)
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=9)
+    with torch.profiler.profile(schedule=schedule, with_stack=True) as profiler:
+        for _ in range(3):
+            model(x).sum().backward()
+            profiler.step()
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    run = tracekit.load(tmp_path / "trace.json")
+    (rank,) = run.summary().to_dict()["ranks"]
+    assert_sums(rank)
+    assert [step["number"] for step in rank["steps"]] == [1, 2, 3]
+    text = " ".join(str(run.summary()).split())
+    assert "over 2 steps" in text and "Layer_0 1 " in text
+    assert "step 3, the last, which holds no work" in text
+    assert run.costs().warnings == []
+
+
+def test_the_types_give_way_before_a_module_loses_its_name(run):
+    wide, narrow = (run.summary(top=0).to_text(width=width) for width in (120, 95))
+    assert " type " in wide and " type " not in narrow
+    assert "(outside any module)" in narrow

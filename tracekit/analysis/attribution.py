@@ -16,7 +16,7 @@ from tracekit.analysis.nesting import Nest
 from tracekit.analysis.owners import Part, Reason, find_owners
 from tracekit.analysis.phases import Phase, Phases, find_phases
 from tracekit.analysis.roles import Role, is_collective_kernel, roles_of
-from tracekit.analysis.steps import Steps, find_steps
+from tracekit.analysis.steps import Steps, find_steps, split_off_empty
 from tracekit.events import DEVICE_WORK, NONE, Events, Ints, Kind, Mask
 
 _NOT_OPERATORS = (Role.STEP, Role.MODULE, Role.DATA, Role.OPTIMIZER, Role.BACKWARD_CALL)
@@ -60,12 +60,14 @@ class Attribution:
         events = with_marks_read(events)
         self.roles = roles_of(events)
         events = with_helpers_inlined(events, self.roles)
-        self.steps: Steps = find_steps(events, np.flatnonzero(self.roles == Role.STEP))
 
         is_range = np.zeros(len(Role), dtype=bool)
         is_range[list(_NOT_OPERATORS)] = True
         self.ops: Ints = np.flatnonzero(events.of_kind(Kind.OP) & ~is_range[self.roles])
         self.op_nest = Nest.of(events, self.ops)
+        work = np.flatnonzero(events.of_kind(*DEVICE_WORK))
+        launch = find_launches(events, work)
+        self.steps, self.empty_step = self._find_steps(events, launch[launch >= 0])
 
         nodes = find_nodes(events, self.roles, self.ops, self.op_nest)
         self.tree: ModuleTree
@@ -79,7 +81,7 @@ class Attribution:
         self.phases: Phases = find_phases(
             events, self.roles, self.owners, self.steps, outer_ops, self.main_track
         )
-        self.work = self._place_work()
+        self.work = self._place_work(work, launch)
 
     def locate(self, track: Ints, time: Ints) -> Places:
         """Where moments on host threads belong."""
@@ -111,6 +113,13 @@ class Attribution:
         part = np.where(module >= 0, take(self.owners.part, owner), NONE)
         return Places(step, phase, module, part, reason.astype(np.int8), owner)
 
+    def _find_steps(self, events: Events, launches: Ints) -> tuple[Steps, Steps]:
+        steps = find_steps(events, np.flatnonzero(self.roles == Role.STEP))
+        if events.rank_meta:  # tracekit records only whole steps
+            return steps, steps[:0]
+        work = np.concatenate([self.ops, launches, np.flatnonzero(self.roles == Role.MODULE)])
+        return split_off_empty(steps, events.start[work])
+
     def _find_main_track(self, forward_ops: Ints) -> int:
         """The thread that steps or, with no steps, the one that does most of the model's work.
 
@@ -129,10 +138,8 @@ class Attribution:
                 return int(sum_by(track, duration + 1, len(self.events.tracks)).argmax())
         return NONE
 
-    def _place_work(self) -> DeviceWork:
+    def _place_work(self, rows: Ints, launch: Ints) -> DeviceWork:
         events = self.events
-        rows = np.flatnonzero(events.of_kind(*DEVICE_WORK))
-        launch = find_launches(events, rows)
         launched = launch >= 0
         calls = launch[launched]
         track, time = events.track[calls], events.start[calls]

@@ -1,6 +1,6 @@
 """The steps that a trace marks, and when each was complete."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -20,6 +20,9 @@ class Steps:
 
     def __len__(self) -> int:
         return len(self.row)
+
+    def __getitem__(self, which: slice) -> "Steps":
+        return Steps(*(getattr(self, column.name)[which] for column in fields(self)))
 
     def at(self, time: Ints) -> Ints:
         """The index of the step that holds each moment, or NONE."""
@@ -43,6 +46,15 @@ def find_steps(events: Events, marks: Ints) -> Steps:
     starts, ends = events.start[rows], events.end(rows)
     ends[:-1] = np.minimum(ends[:-1], starts[1:])
     return Steps(rows, np.array(numbers, dtype=np.int64), events.track[rows], starts, ends)
+
+
+def split_off_empty(steps: Steps, work_starts: Ints) -> tuple[Steps, Steps]:
+    """The steps without the last and the last alone, if it began no work and the one before did."""
+    count = len(steps)
+    if count > 1:
+        working = steps[-2:].at(work_starts)
+        count -= bool((working == 0).any() and not (working == 1).any())
+    return steps[:count], steps[count:]
 
 
 def elapsed_spans(events: Events, steps: Steps, work: Ints, launch: Ints) -> tuple[Ints, Ints]:

@@ -10,6 +10,7 @@ from tracekit.analysis.compiled.fused import fused_rows
 from tracekit.analysis.conditions import conditions_of
 from tracekit.analysis.device import device_totals, idle_times
 from tracekit.analysis.diff.series import series_of
+from tracekit.analysis.empty_step import with_empty_step
 from tracekit.analysis.findings import find
 from tracekit.analysis.flops.totals import add_flops
 from tracekit.analysis.idle import Idle
@@ -33,7 +34,7 @@ def summarise(trace: Events | Attribution) -> RankResult:
     idle = None if summary.device.idle_ns is None else Idle(ledger)
     summary.idle = stepped.idle = idle.breakdown() if idle else None
     result = RankResult(
-        summary=summary,
+        summary=with_empty_step(summary, ledger),
         stepped=stepped,
         tree=ledger.attribution.tree,
         tallies=tallies,

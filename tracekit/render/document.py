@@ -39,6 +39,7 @@ class Line:
 class Column:
     title: str
     numeric: bool = True  # a text column is aligned left, and is shortened when room runs out
+    optional: bool = False  # it is left out before the first column is shortened
 
 
 @dataclass
@@ -124,6 +125,8 @@ def _grid(table: Table, width: int) -> list[list[Styled]]:
     # The first column says what the row is, so it gives way last.
     text_columns = [i for i, column in enumerate(table.columns) if not column.numeric]
     for i in sorted(text_columns, key=lambda i: (i == 0, -widths[i])):
+        if i == 0 and excess > 0 and any(column.optional for column in table.columns):
+            return _grid(_essential(table), width)
         cut = max(0, min(excess, widths[i] - _NARROWEST_COLUMN))
         widths[i] -= cut
         excess -= cut
@@ -135,6 +138,11 @@ def _grid(table: Table, width: int) -> list[list[Styled]]:
         ]
         for row in rows
     ]
+
+
+def _essential(table: Table) -> Table:
+    kept = [i for i, column in enumerate(table.columns) if not column.optional]
+    return Table([table.columns[i] for i in kept], [[row[i] for i in kept] for row in table.rows])
 
 
 def _fit(cell: Styled, room: int, right: bool) -> Styled:

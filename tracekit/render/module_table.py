@@ -74,7 +74,8 @@ def module_table(
     titles = ["forward" if parts == ["total"] else part for part in parts]
     # A foreign trace names each module after its type.
     with_type = any(module.parameters is not None for module in summary.modules)
-    columns = [Column("module", False), *[Column("type", False)] * with_type, Column("calls")]
+    types = [Column("type", numeric=False, optional=True)] * with_type
+    columns = [Column("module", numeric=False), *types, Column("calls")]
     table = Table([*columns, *map(Column, titles), Column("self"), *SHARE_COLUMNS])
     for (fold, name), sums in zip(rows, figures, strict=True):
         kind = [Styled(summary.modules[fold.members[0]].type, "dim")] * with_type

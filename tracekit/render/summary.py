@@ -75,4 +75,8 @@ def left_out(result: RankResult) -> Section:
         if time
     ]
     text = f"Left out of the figures a step: device work of {' and '.join(amounts)}."
-    return [line(text)] if amounts else []
+    empty = [
+        line(f"Left out of the figures a step: step {step.number}, the last, which holds no work.")
+        for step in whole.steps[len(stepped.steps) :]
+    ]
+    return [line(text), *empty] if amounts else empty

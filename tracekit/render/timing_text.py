@@ -148,7 +148,7 @@ def _throughput_row(result: ThroughputTimings) -> dict[str, str]:
 def _layers(result: BenchTimings, label: str) -> list[Section]:
     shown = len(LAYER_COLUMNS) if result.backward_ns else 1
     titles = ("forward", "input grad", "weight grad", "backward", "update")[:shown]
-    text = [Column("layer", numeric=False), Column("type", numeric=False)]
+    text = [Column("layer", numeric=False), Column("type", numeric=False, optional=True)]
     table = Table([*text, *map(Column, titles), Column("")])
 
     def add(name: str | Styled, kind: str, times: Sequence[int | None], share: str = "") -> None:

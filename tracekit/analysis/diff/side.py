@@ -90,6 +90,6 @@ class Side:
 
 def _with_equal_steps(ranks: list[RankResult]) -> list[RankResult]:
     """The ranks with the usual number of steps; one that died early cannot be averaged in."""
-    counts = [rank.summary.step_count for rank in ranks]
+    counts = [rank.stepped.step_count for rank in ranks]
     usual = max(set(counts), key=lambda count: (counts.count(count), count))
     return [rank for rank, count in zip(ranks, counts, strict=True) if count == usual]
