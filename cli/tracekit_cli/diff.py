@@ -7,10 +7,8 @@ import typer
 from tracekit.errors import UsageError
 from tracekit.files import check_output
 from tracekit.render.diff_selection import DiffBy
-from tracekit_cli.output import Force, OutputFile, emit, screen, status
+from tracekit_cli.output import Force, OutputFile, ReportFormat, emit_as, status
 from tracekit_cli.reading import Strict
-
-Format = Literal["text", "json", "csv", "markdown", "html"]
 
 _SEPARATOR = "vs"
 _FAILED = 3
@@ -41,15 +39,13 @@ def diff(
     ranks: Annotated[
         str | None, typer.Option(metavar="LIST", help="Compare only these ranks: 0,7 or 0-3.")
     ] = None,
-    output_format: Annotated[Format, typer.Option("--format", help="How to write it.")] = "text",
+    output_format: ReportFormat = "text",
     output: OutputFile = None,
     force: Force = False,
     strict: Strict = False,
 ) -> None:
     """Show whether a change helped, and where, without being fooled by noise."""
     from tracekit.api.diff import diff as compare
-    from tracekit.numbering import parse_numbers
-    from tracekit.render.data import to_json
 
     before, after = _sides(sources)
     if output:
@@ -61,17 +57,10 @@ def diff(
         by=by,
         top=top,
         clock=clock,
-        ranks=None if ranks is None else parse_numbers(ranks, "--ranks"),
+        ranks=ranks,
         strict=strict,
     )
-    formats = {
-        "text": lambda: result.to_text(**screen(output)),
-        "json": lambda: to_json(result.to_dict()),
-        "csv": result.to_csv,
-        "markdown": result.to_markdown,
-        "html": result.to_html,
-    }
-    emit(formats[output_format](), output)
+    emit_as(result, output_format, output)
     if output or (fail_above is not None and output_format != "text"):
         status(result.message)
     if result.failed:

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 import typer
 
@@ -14,6 +14,11 @@ from tracekit.render.escape import printable
 Force = Annotated[bool, typer.Option("--force", help="Overwrite the output if it exists.")]
 OutputFile = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the result to a file.")
+]
+
+ReportFormat = Annotated[
+    Literal["text", "json", "csv", "markdown", "html"],
+    typer.Option("--format", help="How to write it."),
 ]
 
 _NARROWEST = 80
@@ -41,6 +46,21 @@ def emit(result: str, output: Path | None = None) -> None:
     with atomic_write(output) as file:
         file.write(result.encode())
     status(f"Wrote {output}")
+
+
+def emit_as(result: Any, output_format: str, output: Path | None, **options: object) -> None:
+    """`result` has `to_dict` and a method for each format, all of which take the `options`."""
+    from tracekit.render.data import to_json
+
+    if output_format == "json":
+        emit(to_json(result.to_dict(**options)), output)
+    elif output_format == "text":
+        emit(result.to_text(**options, **screen(output)), output)
+    else:
+        emit(getattr(result, f"to_{output_format}")(**options), output)
+    if output_format == "csv":  # which has no place for them
+        for warning in result.warnings:
+            status(f"warning: {warning.message}")
 
 
 def status(message: str) -> None:

@@ -4,8 +4,6 @@ from typing import Annotated
 
 import typer
 
-from tracekit.numbering import parse_numbers
-
 Ranks = Annotated[
     str | None, typer.Option("--ranks", metavar="LIST", help="Read only these ranks, as in 0-3,7.")
 ]
@@ -23,7 +21,3 @@ Cluster = Annotated[
         help="Read ranks on a Dask cluster, tcp://HOST:8786, whose workers see the same paths.",
     ),
 ]
-
-
-def chosen_ranks(text: str | None) -> list[int] | None:
-    return None if text is None else parse_numbers(text, "--ranks")

@@ -76,3 +76,10 @@ def test_version_and_shell_completion():
     assert tracekit("--version").stdout == f"tracekit {__version__}\n"
     words = {"_TRACEKIT_COMPLETE": "complete_bash", "COMP_WORDS": "tracekit su", "COMP_CWORD": "1"}
     assert tracekit(env=words).stdout.split() == ["summary"]
+
+
+def test_csv_has_its_warnings_on_standard_error(trace):
+    trace.write_bytes(trace.read_bytes()[:-500])
+    done = tracekit("summary", trace, "--format", "csv")
+    (warning,) = load(trace).summary().warnings
+    assert (warning.code, done.stderr) == ("truncated", f"tracekit: warning: {warning.message}\n")

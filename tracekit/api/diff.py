@@ -12,7 +12,8 @@ from tracekit.analysis.diff.matching import match_modules
 from tracekit.analysis.diff.results import ClockName, Verdict
 from tracekit.analysis.diff.side import Side
 from tracekit.api.run import Run, Source, load
-from tracekit.errors import UsageError
+from tracekit.errors import TraceWarning, UsageError
+from tracekit.numbering import Numbers, numbers_of
 from tracekit.render import diff_words
 from tracekit.render.diff import diff_document
 from tracekit.render.diff_data import diff_csv, diff_dict
@@ -53,6 +54,10 @@ class Diff:
         """The verdict, and the outcome of `fail_above`, in one line."""
         return diff_words.message(self._comparison)
 
+    @property
+    def warnings(self) -> list[TraceWarning]:
+        return list(self._comparison.warnings)
+
     def to_dict(self) -> dict[str, Any]:
         """Every table and every row, as in `tracekit diff --format json`."""
         return diff_dict(self._comparison)
@@ -89,7 +94,7 @@ def diff(
     by: DiffBy | None = None,
     top: int | None = None,
     clock: ClockName | None = None,
-    ranks: Iterable[int] | None = None,
+    ranks: Numbers | None = None,
     strict: bool = False,
 ) -> Diff:
     """Compare two sides. Each is a run, a path, a list of these, or a folder of runs.
@@ -102,7 +107,7 @@ def diff(
     if clock is not None and clock not in get_args(ClockName):
         raise UsageError(f"--clock is cpu or device, not {clock!r}.")
     opened = [_open(before, "before", strict), _open(after, "after", strict)]
-    chosen = None if ranks is None else list(ranks)
+    chosen = numbers_of(ranks, "--ranks")
     old, new = (Side([run._results_of(chosen, None) for run in runs]) for runs in opened)
     return Diff(old, new, selection, clock, fail_above)
 

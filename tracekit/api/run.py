@@ -102,10 +102,6 @@ class Run:
 
         return read_costs(self._sources, self._options, rank)
 
-    @property
-    def _results(self) -> Results:
-        return self._results_of(None, None)
-
     def _results_of(self, ranks: Numbers | None, executor: Executor | None) -> Results:
         numbers = numbers_of(ranks, "--ranks")
         chosen = None if numbers is None else tuple(numbers)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tracekit.analysis.results import Results
+from tracekit.errors import TraceWarning
 from tracekit.render.document import WIDTH, to_markdown, to_text
 from tracekit.render.selection import Selection
 from tracekit.render.summary import summary_document
@@ -14,6 +15,11 @@ class Summary:
 
     def __init__(self, results: Results, selection: Selection) -> None:
         self._results, self._selection = results, selection
+
+    @property
+    def warnings(self) -> list[TraceWarning]:
+        """What was repaired, dropped or guessed."""
+        return list(self._results.warnings)
 
     def to_dict(self) -> dict[str, Any]:
         """Every table and every row, as in `tracekit summary --format json`."""
