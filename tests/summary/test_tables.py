@@ -72,6 +72,18 @@ def test_a_sibling_that_differs_stands_out(tmp_path):
     assert "Block_2 ◀ 3.0x siblings" in shown
 
 
+@pytest.mark.parametrize(
+    ("second", "row"), [(300, "Block_0-1 ×2"), (400, "Block_1 ◀ 2.0x siblings")]
+)
+def test_one_of_a_pair_stands_out_only_beyond_an_input_gradient(tmp_path, second, row):
+    trace = Trace()
+    with trace.step(0):
+        for index, time in enumerate([200, second]):
+            with trace.module(f"Block_{index}"), trace.module(f"MLP_{index}"):
+                trace.kernel("gemm", time)
+    assert row in names(trace.load(tmp_path).summary())
+
+
 def test_the_default_fits_a_screen_however_large_the_model(tmp_path):
     trace = Trace()
     with trace.step(1), trace.module("Net_0"):

@@ -16,6 +16,8 @@ _NUMBERED = re.compile(r"(|.*[._#])(\d{1,9})", re.DOTALL)
 # Set apart only what is both clearly slower than its siblings and worth a row of its own.
 _APART_RATIO = 1.3
 _APART_SHARE = 0.03
+# Of two healthy layers the second costs 1.5 times the first, whose input needs no gradient.
+_APART_RATIO_OF_A_PAIR = 1.75
 _LONGEST_NUMBERING = 14
 
 
@@ -111,7 +113,8 @@ class Folder:
     def _set_apart(self, alike: list[Fold]) -> tuple[list[Fold], list[Fold]]:
         costs = [sum(self._unshared[member] for member in fold.members) for fold in alike]
         typical = statistics.median_low(costs)
-        bound = max(typical * _APART_RATIO, typical + self.whole * _APART_SHARE)
+        ratio = _APART_RATIO_OF_A_PAIR if len(alike) == 2 else _APART_RATIO
+        bound = max(typical * ratio, typical + self.whole * _APART_SHARE)
         usual, apart = list[Fold](), list[Fold]()
         for fold, cost in zip(alike, costs, strict=True):
             (apart if cost > bound else usual).append(fold)
