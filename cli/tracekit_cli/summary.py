@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tracekit.files import check_output
-from tracekit.render.selection import By, Sort
+from tracekit.render.selection import By, Clock, Sort
 from tracekit_cli.output import Force, OutputFile, ReportFormat, emit_as, status
 from tracekit_cli.ranks import Cluster, Jobs, Ranks
 from tracekit_cli.reading import Strict
@@ -16,6 +16,9 @@ def summary(
     sources: Sources = None,
     by: Annotated[By, typer.Option(help="What a row is.")] = "module",
     sort: Annotated[Sort | None, typer.Option(help="What orders the rows.")] = None,
+    clock: Annotated[
+        Clock | None, typer.Option(help="Whose time the rows hold; the device's, if there is any.")
+    ] = None,
     top: Annotated[int | None, typer.Option(metavar="N", help="Show N rows; 0 shows all.")] = None,
     depth: Annotated[
         int | None, typer.Option(metavar="N", help="Show modules to N levels below the root.")
@@ -50,6 +53,7 @@ def summary(
         result = run.summary(
             by=by,
             sort=sort,
+            clock=clock,
             top=top,
             depth=depth,
             focus=focus,

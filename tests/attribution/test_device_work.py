@@ -311,7 +311,7 @@ def test_device_activity_that_is_not_understood_leaves_idle_time_unknown(summari
         trace.kernel("gemm", 5)
         trace.work("cuda_profiler_range", "gemm", 5, trace.launch())
     rank = summarise(trace)
-    assert (rank["device"]["idle_ns"], rank["steps"][0]["idle_ns"]) == (None, None)
+    assert (rank["idle_ns"], rank["steps"][0]["idle_ns"]) == (None, None)
 
 
 def test_a_range_between_two_differentiated_operators_is_not_forward(summarise):

@@ -94,7 +94,7 @@ def test_launch_bound_names_the_module_to_compile(tmp_path):
     assert codes(summary) == ["launch_bound"]
     finding = only(summary, "launch_bound")
     assert (finding["module"], finding["source"]) == ("Cell_0", "cell.py:8, forward")
-    assert finding["cost_ns"] == summary["ranks"][0]["device"]["idle_ns"] / 4
+    assert finding["cost_ns"] == summary["ranks"][0]["idle_ns"] / 4
     assert "201 kernels" in finding["message"]
     assert "reduce-overhead" in finding["advice"]
 

@@ -118,7 +118,7 @@ def test_the_breakdown_always_adds_up(tmp_path_factory, steps, marked):
                 ACTIONS[action](trace, amount)
     summary = trace.summary(tmp_path_factory.mktemp("idle"))
     (rank,) = summary["ranks"]
-    idle, total = rank["idle"], rank["device"]["idle_ns"]
+    idle, total = rank["idle"], rank["idle_ns"]
     assert min(idle["causes"].values()) >= 0
     assert sum(idle["causes"].values()) == total
     assert sum(module["idle_ns"] for module in idle["modules"]) == total

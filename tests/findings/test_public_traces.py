@@ -35,4 +35,4 @@ def test_findings_and_idle_time(name):
     assert codes(summary) == EXPECTED[name]
     (rank,) = summary["ranks"]
     explained = rank["idle"] and sum(rank["idle"]["causes"].values())
-    assert explained == rank["device"]["idle_ns"]
+    assert explained == rank["idle_ns"]

@@ -123,8 +123,8 @@ def test_a_share_is_of_the_whole_under_any_filter(run):
     assert table(run.summary(by="kernel", focus="Head_0")) == [["gemm", "1", "0.800", "27%"]]
 
 
-def test_sorting_by_cpu_shows_cpu_time(run):
-    assert "CPU time by module" in run.summary(sort="cpu").to_text()
+def test_the_clock_can_be_chosen(run):
+    assert "CPU time by module" in run.summary(clock="cpu").to_text()
     assert "Device time by module" in run.summary().to_text()
 
 
@@ -136,6 +136,15 @@ def test_work_that_no_step_launched_is_left_out_and_said_to_be(tmp_path):
     summary = trace.load(tmp_path).summary()
     assert table(summary) == [["Net_0", "1", "100.0", "100.0", "100%"]]
     assert "device work of 300 µs (75%) with no launch recorded" in summary.to_text()
+
+
+def test_kernels_are_shown_as_totals_when_no_step_launched_any(tmp_path):
+    trace = Trace()
+    for number in (1, 2):
+        with trace.step(number):
+            trace.work("kernel", "gemm", 100, correlation=number)
+    text = trace.load(tmp_path).summary(by="kernel").to_text()
+    assert re.search(r"by kernel, in µs\n.*\ngemm +2 +200.0 +100%", text)
 
 
 def test_a_trace_without_modules_gets_ops_kernels_and_a_hint(tmp_path):

@@ -24,7 +24,6 @@ def device_totals(ledger: Ledger, kept: Mask) -> DeviceTotals:
     is_kernel, is_collective = events.kind[rows] == Kind.KERNEL, ledger.work.is_collective
     communication = union(kept & is_collective)
     hidden = union(is_kernel & ~is_collective).overlap(communication.start, communication.end)
-    idle = idle_times(ledger)
     return DeviceTotals(
         kernel_count=int((kept & is_kernel).sum()),
         kernel_ns=int(by_kind[Kind.KERNEL]),
@@ -34,5 +33,4 @@ def device_totals(ledger: Ledger, kept: Mask) -> DeviceTotals:
         busy_ns=union(kept).length(),
         comm_ns=int(ledger.work_ns[kept & is_collective].sum()),
         exposed_comm_ns=communication.length() - int(hidden.sum()),
-        idle_ns=None if idle is None else int(idle.sum()),
     )

@@ -54,7 +54,6 @@ class DeviceTotals(Struct):
     busy_ns: int
     comm_ns: int
     exposed_comm_ns: int
-    idle_ns: int | None  # of `elapsed_ns`; None with no device work, or work that is not understood
 
 
 class ModuleRow(Struct, kw_only=True):
@@ -99,6 +98,7 @@ class RankSummary(Struct, kw_only=True):
     overhead: float | None  # a recorded step's time over an unrecorded one's
     steps: list[StepRow]
     device: DeviceTotals
+    idle_ns: int | None  # of `elapsed_ns`; None with no device work, or work that is not understood
     idle: IdleBreakdown | None = None
     phases: dict[str, Time]
     modules: list[ModuleRow]

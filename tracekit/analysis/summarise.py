@@ -31,7 +31,7 @@ def summarise(trace: Events | Attribution) -> RankResult:
     summary = _rank_summary(ledger, tallies, steps, steps_only=False)
     stepped = _rank_summary(ledger, tallies, steps, steps_only=True) if steps else summary
     missing = missing_kernels(ledger)
-    idle = None if summary.device.idle_ns is None else Idle(ledger)
+    idle = None if summary.idle_ns is None else Idle(ledger)
     summary.idle = stepped.idle = idle.breakdown() if idle else None
     result = RankResult(
         summary=with_empty_step(summary, ledger),
@@ -58,6 +58,7 @@ def _rank_summary(
     recorded = statistics.median(step.elapsed_ns for step in steps) if steps else None
     ranges = tallies.ranges(steps_only=steps_only)
     sees_inside = events.rank_meta and events.rank_meta.compiled_calls is not None
+    idle = idle_times(ledger)
     return RankSummary(
         rank=events.rank or 0,
         conditions=conditions_of(events, ledger.work.row),
@@ -66,6 +67,7 @@ def _rank_summary(
         overhead=round(recorded / unrecorded, 3) if recorded and unrecorded else None,
         steps=steps,
         device=device_totals(ledger, tables.kept_work),
+        idle_ns=None if idle is None else int(idle.sum()),
         phases=tables.phases(),
         modules=tables.modules(),
         unattributed=tables.unattributed(),

@@ -14,7 +14,7 @@ from tracekit.api.summary import Summary
 from tracekit.errors import UsageError
 from tracekit.export.choice import Choice, Format
 from tracekit.numbering import Numbers, numbers_of
-from tracekit.render.selection import By, Selection, Sort
+from tracekit.render.selection import By, Clock, Selection, Sort
 from tracekit.store.options import ReadOptions
 from tracekit.store.sources import find_sources
 
@@ -47,6 +47,7 @@ class Run:
         *,
         by: By = "module",
         sort: Sort | None = None,
+        clock: Clock | None = None,
         top: int | None = None,
         depth: int | None = None,
         focus: str | None = None,
@@ -58,7 +59,7 @@ class Run:
 
         Each rank is read through `executor`; by default, large jobs use local processes.
         """
-        selection = Selection(by, sort, top, depth, focus)
+        selection = Selection(by, sort, top, depth, focus, clock)
         check_peak(peak_flops)
         return Summary(with_peak(self._results_of(ranks, executor), peak_flops), selection)
 

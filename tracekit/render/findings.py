@@ -31,7 +31,7 @@ def finding_lines(results: Results) -> Section:
 
 def idle_text(summary: RankSummary) -> str | None:
     """`host busy 3.10 ms, data 1.20 ms; 900 µs of it in GPT.head`, or None if there is little."""
-    idle, total, steps = summary.idle, summary.device.idle_ns, summary.step_count
+    idle, total, steps = summary.idle, summary.idle_ns, summary.step_count
     if not idle or not total or total < _WORTH_SHOWING * summary.elapsed_ns:
         return None
     text = ", ".join(

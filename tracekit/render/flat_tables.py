@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from tracekit.analysis.results import RankResult, RankSummary
 from tracekit.render.document import Cell, Column, Line, Table, line
 from tracekit.render.flops import HOW_TO_GET_SHAPES, shape_table
@@ -27,6 +29,8 @@ def flat_table(
     result: RankResult, selection: Selection, screen_rows: int = _SCREEN_ROWS
 ) -> list[Line | Table]:
     summary = result.stepped
+    if selection.by == "kernel" and not summary.kernels:  # no step launched any: show the totals
+        summary = structs.replace(result.summary, steps=[])
     rows = pick_rows(result, selection, steps_only=bool(summary.steps))
     if selection.by == "shape" and result.shapes is None:
         return [line(HOW_TO_GET_SHAPES)]
@@ -36,7 +40,7 @@ def flat_table(
     scale = Scale.of(summary, selection.on_device(summary.on_device))
     subject = selection.by + (f" in {selection.focus}" if selection.focus else "")
     if selection.by == "step":
-        scale = Scale(1, max(step.elapsed_ns for step in rows), False, per_step=False)
+        scale = Scale(1, max(step.elapsed_ns for step in rows), scale.on_device, per_step=False)
     both_clocks = summary.on_device and selection.by in ("op", "range", "step")
     section: list[Line | Table] = [
         scale.caption(subject, both_clocks=both_clocks),
@@ -105,8 +109,8 @@ def _steps(rows: list[Any], scale: Scale, summary: RankSummary) -> Table:
     clock = "cpu_ns"
     if summary.on_device:
         fields |= {"host": "wall_ns", "device": "device_ns"}
-        fields |= {"idle": "idle_ns"} if summary.device.idle_ns is not None else {}
-        clock = "device_ns"
+        fields |= {"idle": "idle_ns"} if summary.idle_ns is not None else {}
+        clock = "device_ns" if scale.on_device else clock
     phases = [name for name, time in summary.phases.items() if getattr(time, clock)]
     return Table(
         [Column("step"), *map(Column, [*fields, *phases])],

@@ -42,8 +42,9 @@ def overview(summary: RankSummary) -> list[Section]:
         facts.append(f"step{'s' * (len(numbers) > 1)} {spelt}" if len(spelt) < 20 else "")
     opening = [title(summary.conditions, *filter(None, facts)), _step_time(summary)]
     if summary.overhead:
-        unrecorded = duration(summary.unrecorded_step_ns)
-        cost = f"a recorded step took {summary.overhead:.2f}x an unrecorded one ({unrecorded})"
+        recorded = duration(statistics.median(step.elapsed_ns for step in summary.steps))
+        medians = f"medians {recorded} and {duration(summary.unrecorded_step_ns)}"
+        cost = f"a recorded step took {summary.overhead:.2f}x an unrecorded one ({medians})"
         opening.append(labelled("", cost))
     if summary.on_device:
         opening.append(_device(summary))
@@ -76,11 +77,11 @@ def _device(summary: RankSummary) -> Line:
     def of_the_step(nanoseconds: int) -> str:
         return f"{duration(nanoseconds / steps)} ({percent(nanoseconds / summary.elapsed_ns)})"
 
-    if device.idle_ns is None or not summary.elapsed_ns:
+    if summary.idle_ns is None or not summary.elapsed_ns:
         text = f"busy at least {duration(device.busy_ns / steps)}, idle time unknown"
     else:
-        busy = summary.elapsed_ns - device.idle_ns
-        text = f"busy {of_the_step(busy)}, idle {of_the_step(device.idle_ns)}"
+        busy = summary.elapsed_ns - summary.idle_ns
+        text = f"busy {of_the_step(busy)}, idle {of_the_step(summary.idle_ns)}"
     if device.comm_ns:
         exposed = duration(device.exposed_comm_ns / steps)
         text += f"; communication {duration(device.comm_ns / steps)}, {exposed} exposed"

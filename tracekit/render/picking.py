@@ -19,8 +19,7 @@ def pick_rows(result: RankResult, selection: Selection, *, steps_only: bool) -> 
 
     rows: list[Any]
     if by == "step":
-        field = {"total": "elapsed_ns", "cpu": "wall_ns", "device": "device_ns"}.get(sort or "")
-        return sorted(summary.steps, key=lambda step: -getattr(step, field) if field else 0)
+        return sorted(summary.steps, key=lambda step: -step.elapsed_ns if sort == "total" else 0)
     if by == "module":
         rows = _module_rows(result, selection, summary.modules)
         if sort:
@@ -32,8 +31,7 @@ def pick_rows(result: RankResult, selection: Selection, *, steps_only: bool) -> 
         return flops_rows(summary, _module_rows(result, selection, summary.modules), sort)
     if by == "type":
         rows = sorted(type_rows(summary.modules, tree, focused), key=lambda row: row.type)
-        ranking = "self" if sort in (None, "cpu", "device") else sort
-        return sorted(rows, key=lambda row: Figures.of([row], on_device).sort_key(ranking))
+        return sorted(rows, key=lambda row: Figures.of([row], on_device).sort_key(sort or "self"))
     if by == "op":
         rows = result.tallies.ops(steps_only=steps_only, modules=focused)
         clock = clock if sort == "total" else f"self_{clock}"

@@ -18,19 +18,20 @@ By = Literal[
     "rank",
     "collective",
 ]
-Sort = Literal["total", "self", "forward", "backward", "calls", "name", "cpu", "device"]
+Sort = Literal["total", "self", "forward", "backward", "calls", "name"]
+Clock = Literal["cpu", "device"]
 
 _ANY_TABLE = ("total", "calls", "name")
 _SORTS: dict[str, tuple[str, ...]] = {
     "module": get_args(Sort),
     "type": get_args(Sort),
-    "op": (*_ANY_TABLE, "self", "cpu", "device"),
-    "shape": (*_ANY_TABLE, "self", "cpu", "device"),
-    "kernel": (*_ANY_TABLE, "self", "device"),
-    "range": (*_ANY_TABLE, "cpu", "device"),
+    "op": (*_ANY_TABLE, "self"),
+    "shape": (*_ANY_TABLE, "self"),
+    "kernel": (*_ANY_TABLE, "self"),
+    "range": _ANY_TABLE,
     "rank": ("total", "name"),
     "collective": _ANY_TABLE,
-    "step": ("total", "name", "cpu", "device"),
+    "step": ("total", "name"),
     "memory": ("total", "self", "name"),
     "flops": ("total", "forward", "backward", "name"),
 }
@@ -45,6 +46,7 @@ class Selection:
     top: int | None = None  # None fits a screen, and 0 is every row
     depth: int | None = None
     focus: str | None = None
+    clock: Clock | None = None
 
     def __post_init__(self) -> None:
         if self.by not in _SORTS:
@@ -52,6 +54,10 @@ class Selection:
         if self.sort is not None and self.sort not in _SORTS[self.by]:
             sorts = ", ".join(_SORTS[self.by])
             raise UsageError(f"With --by {self.by}, --sort is one of {sorts}, not {self.sort!r}.")
+        if self.clock not in (None, *get_args(Clock)):
+            raise UsageError(f"--clock is cpu or device, not {self.clock!r}.")
+        if self.clock == "cpu" and self.by == "kernel":
+            raise UsageError("A kernel has no CPU time; leave --clock out with --by kernel.")
         if self.top is not None and self.top < 0:
             raise UsageError(f"--top is a number of rows, or 0 for all, not {self.top}.")
         if self.depth is not None and self.depth < 0:
@@ -63,4 +69,4 @@ class Selection:
 
     def on_device(self, has_device_time: bool) -> bool:
         """Whether device time, rather than CPU time, ranks the rows."""
-        return has_device_time and self.sort != "cpu"
+        return has_device_time and self.clock != "cpu"

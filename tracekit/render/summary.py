@@ -50,7 +50,7 @@ def table_sections(result: RankResult, selection: Selection) -> list[Section]:
         )
     ] * bool(result.summary.ops)
     if result.summary.kernels:
-        by_kernel = replace(selection, by="kernel", sort=sort, depth=None)
+        by_kernel = replace(selection, by="kernel", sort=sort, depth=None, clock=None)
         tables.append(flat_table(result, by_kernel, _ROWS_WITHOUT_MODULES))
     return [*tables, [*left_out(result), line(why_no_modules(result.summary))]]
 

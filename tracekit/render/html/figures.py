@@ -69,7 +69,7 @@ def phase_times(summary: RankSummary, clock: str) -> Timed:
     times = np.array(
         [
             [*(getattr(time, f"{clock}_ns") for time in phases.values()), idle or 0]
-            for phases, idle in rows or [(summary.phases, summary.device.idle_ns)]
+            for phases, idle in rows or [(summary.phases, summary.idle_ns)]
         ],
         dtype=np.float64,
     )

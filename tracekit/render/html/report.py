@@ -88,7 +88,7 @@ def _tiles(summary: RankSummary, of_rank: str) -> list[Tile]:
         note = f"± {duration(statistics.stdev(times))} over {note}"
     mean = duration(summary.elapsed_ns / summary.step_count)
     tiles = [Tile(("Step" if times else "Span") + of_rank, mean, note)]
-    if (idle := summary.device.idle_ns) is not None and summary.elapsed_ns:
+    if (idle := summary.idle_ns) is not None and summary.elapsed_ns:
         busy = percent(1 - idle / summary.elapsed_ns)
         tiles.append(Tile("Device busy", busy, f"idle {duration(idle / summary.step_count)}"))
     if memory := summary.memory:
