@@ -12,6 +12,7 @@ from tracekit.events import MODULE_PREFIX, Events, Kind
 from tracekit.run_format import RankMeta, RunMeta
 from tracekit.store.arguments import Spool
 from tracekit.store.cycles import join_cycles
+from tracekit.store.exported import FRAME_PREFIX
 from tracekit.store.options import DEFAULT_OPTIONS, ReadOptions
 from tracekit.store.reader import read_trace
 from tracekit.store.table import compact
@@ -19,7 +20,6 @@ from tracekit.store.table import compact
 T = TypeVar("T")
 
 _ANNOTATION = "user_annotation"
-_FRAME_PREFIX = "nn.Module.__call__: "
 
 
 class _Version(msgspec.Struct):
@@ -116,7 +116,7 @@ def _name_ranges(events: Events, meta: RankMeta) -> None:
     if meta.module_ranges:
         # With stacks, torch marks the same calls again, under names that are not paths.
         frames = (name for name in events.names if name.startswith(MODULE_PREFIX))
-        meanings |= {name: _FRAME_PREFIX + name.removeprefix(MODULE_PREFIX) for name in frames}
+        meanings |= {name: FRAME_PREFIX + name.removeprefix(MODULE_PREFIX) for name in frames}
     events.names = compact([meanings.get(name, name) for name in events.names], [events.name])
 
     prefixes = (run_format.MODULE_RANGE, run_format.LABELLED_RANGE)
