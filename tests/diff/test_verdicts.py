@@ -106,6 +106,17 @@ def test_in_a_model_of_two_layers_the_unchanged_one_sets_the_pace(tmp_path, tiny
     assert result["shifts"][0]["factor"] == approx(1, abs=0.1)
 
 
+def test_a_broad_win_does_not_make_what_it_left_alone_slower(tmp_path):
+    layers = {f"Linear_{index}": 3000 for index in range(20)} | {"Table_0": 15_000}
+    shorter = dict.fromkeys(layers, 1800) | {"Table_0": 17_500}
+    diff = tracekit.diff(save(tmp_path, layers), save(tmp_path, shorter), fail_above=5)
+    result = diff.to_dict()
+    assert (diff.verdict, diff.failed) == ("unclear", False)
+    assert "The step measured -29%" in diff.message
+    assert [row["delta_ns"] for row in result["modules"][:2]] == [2_500_000, -1_200_000]
+    assert not significant(result["modules"])
+
+
 @pytest.mark.parametrize("speed", [0.75, 1.3])
 def test_waiting_that_ignores_the_machine_is_no_change(tmp_path, speed):
     before, after = save(tmp_path, loading=STEP), save(tmp_path, loading=STEP, speed=speed)

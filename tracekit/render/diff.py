@@ -66,7 +66,11 @@ def change_table(
         # What is beyond noise comes first, so that a larger wobble cannot push it off the screen.
         beyond = [row for row in rows if row[1].significant]
         others = [row for row in rows if not row[1].significant]
-        wanted = most if selection.by or not judged else max(len(beyond), _FEWEST_ROWS)
+        wanted = (
+            most
+            if selection.by or comparison.verdict == "unclear"
+            else max(len(beyond), _FEWEST_ROWS)
+        )
         shown = [*beyond, *others][: min(wanted, most)]
 
     whole = max(words.phase_sums(comparison))
@@ -74,7 +78,7 @@ def change_table(
     scale = Scale(1, whole, on_device, words.unit_of_time(comparison) == "step")
     titles = ["before", "after", "change", *["±"] * judged, "%"]
     table = Table([Column(by, False), *map(Column, titles), Column("", False)])
-    table.rows += [_row(name, change, scale, judged) for name, change in shown]
+    table.rows += [_row(name, change, scale, words.unproven(comparison)) for name, change in shown]
     subject = by if by in ("phase", "kernel") else f"{by} (self)"
     section: list[Line | Table] = [scale.caption(subject), table]
     hidden = len(rows) - len(shown)
@@ -110,7 +114,7 @@ def _side(side: SideSummary, step_ns: int | None) -> list[Cell]:
     return [time, " a step" * bool(side.steps), *(f" · {fact}" for fact in (*facts, source))]
 
 
-def _row(name: str, change: Change, scale: Scale, judged: bool) -> list[Cell]:
+def _row(name: str, change: Change, scale: Scale, unproven: str) -> list[Cell]:
     style = ("red" if change.delta_ns > 0 else "green") if change.significant else ""
     times = [
         UNKNOWN if ns is None else scale.time(ns) for ns in (change.before_ns, change.after_ns)
@@ -125,6 +129,6 @@ def _row(name: str, change: Change, scale: Scale, judged: bool) -> list[Cell]:
     elif change.significant:
         note = "▲ slower" if change.delta_ns > 0 else "▼ faster"
     else:
-        note = "noise" * judged
+        note = unproven
     quiet = "dim" if note == "noise" else ""
     return [*(Styled(cell, quiet) for cell in cells), Styled(note, style or quiet)]

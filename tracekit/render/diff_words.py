@@ -56,14 +56,20 @@ def explanation(comparison: Comparison) -> str:
     change = f"{signed_duration(step.delta_ns)} a {unit} ({interval(comparison)})"
     shift = comparison.relative(comparison.shift_ns)
     way = "slower" if shift > 0 else "faster"
-    factors = [comparison.removed_shift(clock) - 1 for clock in ("cpu", "device")]
+    factors = [each.factor - 1 for each in comparison.shifts] or [shift]
     alike = f"{way} alike, by {percent(abs(min(factors, key=lambda each: abs(each - shift))))}"
     if comparison.doubt == "machine_shift":
         if len(comparison.before.runs) == len(comparison.after.runs) == 1:
             why = f"One run a side cannot tell that from a {way} machine; {_MORE_RUNS}"
         else:
             why = "Runs of one side differ about as much; record more runs"
-        return f"Everything is {alike}. {why}. Without that shift: {change}."
+        runs = (*comparison.before.runs, *comparison.after.runs)
+        if not all(run.shapes for run in runs):
+            why += ". If the inputs' sizes changed, record both with --shapes"
+        return (
+            f"The {unit} measured {signed_percent(measured)}, and nearly everything is {alike}. "
+            f"{why}. Without that shift: {change}."
+        )
     if comparison.doubt == "stalls":
         return (
             f"The mean {unit} changed by {signed_percent(measured)}, mostly through stalls in "
@@ -136,6 +142,13 @@ def memory_words(comparison: Comparison) -> str | None:
     return f"{peak} {size(memory.before_bytes)} → {size(memory.after_bytes)} ({change})"
 
 
+def unproven(comparison: Comparison) -> str:
+    """What to call a change that is not significant."""
+    if comparison.doubt == "one_step":
+        return ""
+    return "unclear" if any(shift.kept == "doubted" for shift in comparison.shifts) else "noise"
+
+
 def reason_name(row: NamedChange) -> str:
     return f"({REASON_WORDS[row.name]})"
 
@@ -163,6 +176,8 @@ def _shift(shift: MachineShift) -> str:
     amount = f"{percent(abs(moved))} {'more' if moved > 0 else 'less'} time"
     if shift.kept is None:
         return f"what did not change took {amount}; that shift is left out of every change"
+    if shift.kept == "doubted":
+        return f"most rows took {amount}, from the machine or the change; rows are as measured"
     proof = ", in run after run" * (shift.kept == "repeated")
     return f"a typical row took {amount}{proof}; that counts as a change"
 

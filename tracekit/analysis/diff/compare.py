@@ -33,6 +33,7 @@ from tracekit.errors import TracekitError, TraceWarning
 _MOST_SET_ASIDE = 0.05
 _MOST_SET_ASIDE_WITH_RUNS = 0.1
 _WIDEST_MARGIN = 0.25
+_MOST_LEFT_BEHIND = 0.15  # a machine would have moved that much of the step too
 
 
 def compare(
@@ -58,13 +59,25 @@ def compare(
     is_above = fail_above is not None and 100 * step.delta_ns > fail_above * (step.before_ns or 0)
 
     clock = clock or clocks[0]
-    rows, judge = tables[clock], judges[clock]
+    rows = tables[clock]
+    left_behind = abs(judges[clocks[0]].left_behind(parts))
+    doubted = doubt == "machine_shift" or left_behind > _MOST_LEFT_BEHIND * (step.before_ns or 0)
+    for shift in shifts.values():
+        if shift and not shift.kept and doubted:
+            shift.kept = "doubted"
+
+    def judge(samples: Pair, on: ClockName) -> Judged:
+        """While the shift is in doubt, rows are as measured, and must stand out without it too."""
+        judged = judges[on].rows(samples)
+        if doubted:
+            return Judge(before, after).rows(samples).confirmed_by(judged)
+        return judged
 
     def named(table: Table, judged: Judged | None = None) -> list[NamedChange]:
-        changes = _changes(before, after, table, judged or judge.rows(table.samples))
+        changes = _changes(before, after, table, judged or judge(table.samples, clock))
         return [NamedChange(name=name, **figures) for name, figures in changes]
 
-    owners, count = judge.rows(rows.owners), len(rows.modules.names)
+    owners, count = judge(rows.owners, clock), len(rows.modules.names)
     modules = _changes(before, after, rows.modules, owners)
     return Comparison(
         verdict=verdict,
@@ -81,9 +94,9 @@ def compare(
         memory=_memory(before, after),
         phases=named(rows.phases),
         modules=[ModuleChange(path=path, **figures) for path, figures in modules],
-        unattributed=named(rows.unattributed, Judged(owners.delta[count:], owners.margin[count:])),
+        unattributed=named(rows.unattributed, owners[count:]),
         ops=named(rows.ops),
-        kernels=named(rows.kernels, judges[clocks[0]].rows(rows.kernels.samples)),
+        kernels=named(rows.kernels, judge(rows.kernels.samples, clocks[0])),
         added=matching.outermost(matching.after),
         removed=matching.outermost(matching.before),
     )
@@ -130,7 +143,7 @@ def _step(before: Side, after: Side, parts: Pair, judges: dict[ClockName, Judge]
         waiting = float(judges["device"].rows(parts).delta[-1])
         by_host = new * (1 - 1 / judges["cpu"].shift.factor)
         delta -= min(max(by_host, min(waiting, 0)), max(waiting, 0))
-    return Change(**_figures(old, new, delta, float(judged.margin[0])))
+    return Change(**_figures(old, new, delta, float(judged.margin[0]), True))
 
 
 def _verdict(
@@ -150,7 +163,7 @@ def _verdict(
 
 
 def _figures(
-    before: float | None, after: float | None, delta: float, margin: float
+    before: float | None, after: float | None, delta: float, margin: float, confirmed: bool
 ) -> dict[str, Any]:
     judged = not math.isnan(margin)
     return {
@@ -159,7 +172,7 @@ def _figures(
         "delta_ns": round(delta),
         "low_ns": round(delta - margin) if judged else None,
         "high_ns": round(delta + margin) if judged else None,
-        "significant": judged and abs(delta) > margin,
+        "significant": confirmed and abs(delta) > margin,
     }
 
 
@@ -176,6 +189,7 @@ def _changes(
                 new[index] if name in table.present[1] else None,
                 float(judged.delta[index]),
                 float(judged.margin[index]),
+                bool(judged.significant[index]),
             ),
         )
         for index, name in enumerate(table.names)
@@ -206,6 +220,7 @@ def _memory(before: Side, after: Side) -> MemoryChange | None:
 
 
 def _warnings(before: Side, after: Side) -> Iterator[TraceWarning]:
-    for label, side in (("Before", before), ("After", after)):
-        for warning in dict.fromkeys(each for run in side.runs for each in run.warnings):
-            yield TraceWarning(warning.code, f"{label}: {warning.message}")
+    old, new = ([each for run in side.runs for each in run.warnings] for side in (before, after))
+    for warning in dict.fromkeys([*old, *new]):
+        label = "After" if warning not in old else "Both" if warning in new else "Before"
+        yield TraceWarning(warning.code, f"{label}: {warning.message}")

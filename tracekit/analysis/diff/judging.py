@@ -18,6 +18,7 @@ from tracekit.analysis.diff.noise import (
 )
 from tracekit.analysis.diff.shift import NO_SHIFT, Shift, common_shift, speeds
 from tracekit.analysis.diff.side import Side
+from tracekit.events import Mask
 
 STEP_CONFIDENCE: Confidence = 95
 ROW_CONFIDENCE: Confidence = 99  # among many rows, more would stand out by chance
@@ -35,6 +36,18 @@ Pair = tuple[Floats, Floats]
 class Judged:
     delta: Floats
     margin: Floats  # half the width of the interval; NaN where noise cannot be judged
+    significant: Mask
+
+    @staticmethod
+    def of(delta: Floats, margin: Floats) -> Judged:
+        return Judged(delta, margin, np.abs(delta) > margin)
+
+    def __getitem__(self, rows: slice) -> Judged:
+        return Judged(self.delta[rows], self.margin[rows], self.significant[rows])
+
+    def confirmed_by(self, other: Judged) -> Judged:
+        agreed = self.significant & other.significant & (self.delta * other.delta > 0)
+        return Judged(self.delta, self.margin, agreed)
 
 
 class Judge:
@@ -67,6 +80,12 @@ class Judge:
         )
         return before, after
 
+    def left_behind(self, parts: Pair) -> float:
+        """The change that taking the shift off every row would have invented."""
+        old, new = self._steadied(parts)
+        plain = self._sides[1].mean(new) / self.shift.factor - self._sides[0].mean(old)
+        return float((plain - self.rows(parts).delta).sum())
+
     def rows(self, rows: Pair) -> Judged:
         (old, new), factor = self._steadied(rows), self.shift.factor
         before, after = self._estimates((old, new / factor))
@@ -76,13 +95,20 @@ class Judge:
             margin(before, after, ROW_CONFIDENCE), normal_quantile(ROW_CONFIDENCE) * between_runs
         )
         delta, measured = after.mean - before.mean, after.mean * factor - before.mean
-        # Waiting does not follow the machine's speed; taking the shift off would invent a change.
-        unmoved = np.minimum(half, _MOST_UNMOVED * np.abs(before.mean))
-        invented = (factor != 1) & (np.abs(delta) > half) & (measured * np.sign(delta) <= unmoved)
+        # A row that moved less than the shift did, such as a wait or a layer that a smaller input
+        # does not touch, may be the one that did not change. Taking the shift off would invent one.
+        unmoved = np.maximum(
+            np.minimum(half, _MOST_UNMOVED * np.abs(before.mean)),
+            np.abs(before.mean * (1 / factor - 1)),
+        )
+        against = delta * (factor - 1) < 0
+        invented = against & (np.abs(delta) > half) & (measured * np.sign(delta) <= unmoved)
         # A small row can feel a change of the machine twice as much as most do, or not at all.
         small = np.minimum(np.minimum(before.mean, after.mean), _SMALL_ROW * before.mean.sum())
         half = np.hypot(half, np.log(factor) * small)
-        return Judged(np.where(invented, 0, delta), np.maximum(half, _smallest_change(before.mean)))
+        return Judged.of(
+            np.where(invented, 0, delta), np.maximum(half, _smallest_change(before.mean))
+        )
 
     def total(self, parts: Pair) -> Judged:
         """The change in the sum of some rows."""
@@ -94,7 +120,7 @@ class Judge:
         )
         half = np.hypot(margin(before, after, STEP_CONFIDENCE), of_shift * before.mean)
         delta = self.rows(parts).delta.sum(keepdims=True)
-        return Judged(delta, np.maximum(half, _FINEST * before.mean))
+        return Judged.of(delta, np.maximum(half, _FINEST * before.mean))
 
     def _steadied(self, rows: Pair) -> Pair:
         """Without stalls, and as if the machine had kept its mean speed on each side."""

@@ -9,7 +9,7 @@ from tracekit.errors import TraceWarning
 
 Verdict = Literal["slower", "faster", "no_change", "unclear"]
 ClockName = Literal["cpu", "device"]
-Kept = Literal["one_step", "other_device", "other_input", "repeated"]
+Kept = Literal["one_step", "other_device", "other_input", "repeated", "doubted"]
 Doubt = Literal["one_step", "machine_shift", "stalls", "noise"]
 
 

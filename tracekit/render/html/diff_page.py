@@ -41,6 +41,7 @@ def diff_page(comparison: Comparison, before: Side, after: Side, matching: Match
         "kind": "diff",
         "caption": caption + "; changes leave out the machine's shift" * (shift != 1),
         "judged": judged,
+        "unproven": words.unproven(comparison),
         "chosen": printable(largest[0]) if largest else None,
         "nodes": nodes.rows,
         "times": {comparison.clock: _times(comparison, nodes)},
@@ -93,7 +94,9 @@ def _tiles(comparison: Comparison) -> list[Tile]:
             ("After", step.after_ns, comparison.after),
         )
     ]
-    shifted = any(not shift.kept and shift.factor != 1 for shift in comparison.shifts)
+    shifted = any(
+        shift.kept in (None, "doubted") and shift.factor != 1 for shift in comparison.shifts
+    )
     label = "Change without the shift" if shifted else "Change"
     tiles.append(Tile(label, change, words.interval(comparison) or "not judged"))
     if memory := comparison.memory:

@@ -138,7 +138,7 @@ const diffView = {
 
   verdict({ all, own, status }) {
     const change = own.beyond || all.beyond;
-    if (!change) return element("span", { class: "muted" }, status ?? (data.judged ? "noise" : ""));
+    if (!change) return element("span", { class: "muted" }, status ?? data.unproven);
     const tone = change > 0 ? "slower" : "faster";
     const word = data.judged ? tone : change > 0 ? "more" : "less";
     const words = status ?? (own.beyond ? word : `${word} inside`);
