@@ -61,6 +61,8 @@ def test_the_command_reads_a_pipe_and_passes_its_flags_on(trace, tmp_path):
         (["--focus", "Linear_9", "--format", "perfetto"], 1, "No module matches 'Linear_9'"),
         (["--min-duration", "soon"], 2, "--min-duration takes a time"),
         (["--ranks", "5"], 1, "rank 5"),
+        (["-o", "report.html"], 2, "use `tracekit summary --format html`"),
+        (["-o", "table.CSV"], 2, "use `tracekit summary --format csv`"),
         (["-o", "-"], 2, "does not go to standard output"),
     ],
 )

@@ -14,6 +14,7 @@ Format = Literal["chrome", "perfetto", "tensorboard", "parquet"]
 RUN_EXPORTS = {"chrome": "trace.json.gz", "tensorboard": "tensorboard", "html": "report.html"}
 PERFETTO_SUFFIXES = (".pftrace", ".perfetto-trace", ".pb")
 
+_SUMMARY_FORMATS = {".html": "html", ".csv": "csv", ".md": "markdown", ".txt": "text"}
 _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
 _DURATION = re.compile(rf"([0-9]{{1,9}}(?:\.[0-9]+)?) ?({'|'.join(_NANOSECONDS)})?")
 
@@ -52,6 +53,11 @@ def format_of(output: Path, given: str | None) -> str:
     """The format that was asked for, or else the one that the file's name suggests."""
     if given is None:
         name = output.name.lower().removesuffix(".gz")
+        if summary_format := _SUMMARY_FORMATS.get(Path(name).suffix):
+            raise UsageError(
+                f"An export is a timeline or a Parquet table, not {summary_format}; for "
+                f"{output.name}, use `tracekit summary --format {summary_format}`."
+            )
         if name.endswith(PERFETTO_SUFFIXES):
             return "perfetto"
         return "parquet" if name.endswith(".parquet") else "chrome"
