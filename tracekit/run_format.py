@@ -116,6 +116,7 @@ class RankMeta(Struct, kw_only=True):
     unrecorded_step_ns: list[int] = []  # the wait steps, like for like with `elapsed_ns`
     modules: list[ModuleMeta] = []  # parents first, siblings in the order of their definition
     module_ranges: list[str] = []  # the path for each range number; a wrapper shares its model's
+    input_shapes: list[list[int]] = []  # of each step's first input to a module, without repeats
     labels: list[str] = []
     loaders: list[LoaderMeta] = []
     optimizers: list[OptimizerMeta] = []

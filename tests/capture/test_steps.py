@@ -259,6 +259,42 @@ def test_ranges_and_annotations_stay_whole_around_the_optimizer(tmp_path):
     assert_properly_nested(run.events())
 
 
+def test_an_annotated_call_that_began_before_the_window_has_a_range_until_it_returns(tmp_path):
+    body = """
+    @torch.no_grad()
+    def generate(self, tokens):
+        for _ in range(tokens):
+            self(x)
+
+    def main():
+        Net.generate = generate
+        model.generate(10)
+        for _ in range(10):
+            model(x[:1])
+
+    main()
+    """
+    run = record_script(tmp_path, body, "--annotate", "generate,main")
+    assert run.steps() == DEFAULT_WINDOW
+    assert (run.ranges()["main"], run.ranges()["generate"]) == (5, 4)  # it returns in step 10
+    assert "annotation_missing" not in run.warnings
+    assert_properly_nested(run.events())
+
+
+def test_the_shape_of_each_steps_first_input_is_kept(tmp_path):
+    body = """
+    class Reader(nn.Module):
+        def forward(self, mode, batch):
+            return model(x), batch["ids"].sum()
+
+    reader = Reader()
+    for step in range(20):
+        reader("fast", batch={"name": "a", "ids": torch.ones(2, step // 2)})
+    """
+    run = record_script(tmp_path, body)
+    assert run.meta()["input_shapes"] == [[2, 3], [2, 4], [2, 5]]
+
+
 def test_a_program_with_no_loop_is_recorded_whole(tmp_path):
     body = """
     class Wrapper(nn.Module):

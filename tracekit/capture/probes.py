@@ -99,6 +99,7 @@ def _leave(probe: Probe, entered: Any, returned: bool) -> None:
 _hidden_enter = hide_from_compiler(_enter)
 _hidden_leave = hide_from_compiler(_leave)
 _hidden_open_module = hide_from_compiler(Ranges.open_module)
+_hidden_note_input = hide_from_compiler(Ranges.note_input)
 _hidden_close = hide_from_compiler(Ranges.close)
 
 
@@ -107,7 +108,10 @@ def wrap(inner: Callable[..., Any], probe: Probe) -> Callable[..., Any]:
     def probed(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or (probe.watcher is None and Probe.ranges is None):
             return inner(*args, **kwargs)
-        if probe is MODULE and probe.watcher is None and (ranges := Probe.ranges):
+        ranges = Probe.ranges if probe is MODULE else None
+        if ranges and ranges.awaits_input:
+            _hidden_note_input(ranges, args, kwargs)
+        if ranges and probe.watcher is None:
             opened = _hidden_open_module(ranges, args[0])  # most calls, so by the shortest way
             try:
                 return inner(*args, **kwargs)

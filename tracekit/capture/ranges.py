@@ -9,7 +9,7 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.autograd.profiler import record_function
 
 from tracekit.capture import torch_private
@@ -67,10 +67,13 @@ class Ranges:
         self.holders: dict[int, nn.Module] = {}
         self.labels: dict[str, str] = {}
         self.loaders: dict[int, LoaderMeta | None] = {}
+        self.input_shapes: dict[tuple[int, ...], None] = {}
+        self.awaits_input = False  # until a step's first module call
         self.other_threads: set[str] = set()  # those that called a module, other than autograd's
         self.step: int | None = None
         self._older: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._parents: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+        self._originals: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._thread = _ThreadRanges()
         self._owner = 0
         self._backward_calls = 0
@@ -106,6 +109,9 @@ class Ranges:
         if seen is None:
             if torch_private.is_compiling() or torch_private.is_compilers_graph(module):
                 return None
+            if torch_private.is_replica(module):  # holding it would hold its copy of the weights
+                original = self._original_of(module)
+                return None if original is None else self.open_module(original)
             seen = self._first_sight(module)
         seen.last_step = self.step
         if threading.get_ident() != self._owner and not self._backward_calls:
@@ -120,6 +126,16 @@ class Ranges:
 
     def open_labelled(self, label: str) -> OpenRange:
         return self._open(self._numbered(label), make=OwnRange)
+
+    def note_input(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Keep the first tensor's shape, by which a comparison knows that the work has changed."""
+        self.awaits_input = False
+        for given in (*args, *kwargs.values()):
+            batch = given.values() if isinstance(given, dict) else given
+            for value in batch if isinstance(given, dict | list | tuple) else (given,):
+                if type(value) is Tensor and not value.is_nested:
+                    self.input_shapes[tuple(map(int, value.shape))] = None
+                    return
 
     def note_loader(self, iterator: object) -> None:
         key = id(torch_private.loader_identity(iterator))
@@ -154,6 +170,14 @@ class Ranges:
         thread.open.append(opened)
         handle.__enter__()
         return opened
+
+    def _original_of(self, replica: nn.Module) -> nn.Module | None:
+        key = torch_private.replica_key(replica)
+        if key not in self._originals:
+            for module in live_objects(nn.Module):
+                if not torch_private.is_replica(module):
+                    self._originals[torch_private.replica_key(module)] = module
+        return self._originals.get(key)
 
     def _first_sight(self, module: nn.Module) -> SeenModule:
         caller = next((each.seen for each in reversed(self._thread.open) if each.seen), None)

@@ -18,10 +18,16 @@ from tracekit.units import counted
 _LONGEST_AUTO_WAIT = 100
 _AUTO_NOTICE = 2  # steps, for the other ranks to learn of rank 0's decision
 
+# In a forked process, freeing a device's event would abort it.
+_abandoned: list[Recorder] = []
+
 
 class Observer(Protocol):
     def before_window(self, recorder: Recorder) -> None:
         """The profiler is about to be prepared; the warmup steps follow."""
+
+    def window_began(self, ranges: Ranges) -> None:
+        """The first recorded step has just begun."""
 
     def after_window(self, recorder: Recorder) -> None:
         """The profiler has stopped, and what it recorded is about to be saved."""
@@ -115,6 +121,7 @@ class Recorder:
 
     def abandon_after_fork(self) -> None:
         self.done = True
+        _abandoned.append(self)
         if self.window:
             other_profilers.claim(None)
             self.window.abandon_after_fork()
@@ -152,11 +159,13 @@ class Recorder:
             self.meta.unrecorded_step_ns += self._timer.take()
             self._prepare()
         if self.window and self._warmup_at is not None:
-            if self.number == self._warmup_at + schedule.warmup:
+            if is_first := self.number == self._warmup_at + schedule.warmup:
                 with signals_held():
                     self.window.start()
             if self.window.recording:
                 self.window.begin_step(self.number)
+            if is_first and self._observer:
+                self._observer.window_began(self._ranges)
 
     def _auto_wait_end(self) -> int | None:
         """Rank 0 decides for all, so that they record the same steps."""

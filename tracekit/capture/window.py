@@ -62,6 +62,7 @@ class Window:
 
     def begin_step(self, number: int) -> None:
         self._ranges.step = number
+        self._ranges.awaits_input = True
         step: Any = OwnRange(f"{STEP_RANGE}{number}")
         step.__enter__()
         self._step = step
@@ -106,12 +107,10 @@ class Window:
             step.__exit__(None, None, None)
 
     def _wait_for(self, device: devices.Accelerator) -> None:
+        torch_private.skip_last_synchronisation(self._profiler)
         try:
             device.synchronize()
-        except RuntimeError:
-            # After a failed kernel every synchronisation raises, and torch's would cost the trace.
-            session: Any = self._profiler.profiler
-            session.use_device = None
+        except RuntimeError:  # as it always will, after a failed kernel
             message = "The device reported an error, so the last steps may lack kernels."
             self.warnings.append(WarningMeta("device_error", message))
         if torch_private.device_buffer_filled():

@@ -6,6 +6,7 @@ import inspect
 import sys
 import sysconfig
 import threading
+import traceback
 from collections.abc import Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ from torch.utils.data import get_worker_info
 from tracekit.capture import torch_private
 from tracekit.capture.live_objects import live_objects
 from tracekit.capture.probes import Probe, Watcher, patches
+from tracekit.capture.ranges import Ranges
 from tracekit.capture.settings import Settings
 from tracekit.capture.torch_private import Target
 
@@ -42,6 +44,10 @@ class NamedFunction(Probe):
     def subject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.wrapper_ran = True
         return self.name
+
+    def is_code(self, code: CodeType) -> bool:
+        local = self.name == code.co_name and is_users_file(code.co_filename)
+        return code in self.codes or (local and not self.codes)
 
     def wrap_definitions(self) -> None:
         for owner, attribute in _definitions(self.name):
@@ -81,6 +87,13 @@ class Functions:
     def unrecorded_annotations(self, labels: list[str]) -> list[NamedFunction]:
         return [each for each in self._all if each.labelled and each.name not in labels]
 
+    def mark_running_calls(self, ranges: Ranges) -> None:
+        """Give ranges to calls that began before the window, as `generate` does around tokens."""
+        for frame, _ in reversed(list(traceback.walk_stack(sys._getframe(1)))):
+            for function in self._all:
+                if function.labelled and function.is_code(frame.f_code):
+                    _mark_until_return(frame, function, ranges)
+
     def trace(self, *, annotations: bool) -> None:
         """Trace calls until each function has come by way of its wrapper.
 
@@ -115,8 +128,7 @@ class Functions:
             return None
         if code not in self._judged:
             function.wrap_definitions()
-            local = function.name == code.co_name and is_users_file(code.co_filename)
-            self._judged[code] = code in function.codes or (local and not function.codes)
+            self._judged[code] = function.is_code(code)
         if not self._judged[code] or torch_private.is_compiling():
             return None
         function.found = True
@@ -124,7 +136,7 @@ class Functions:
         if self._whole and function.codes:  # it may run once, and for long
             awaited.pop(code.co_name, None)
         frame.f_trace_lines = False
-        return _TracedCall(function)
+        return _TracedCall(function, function.enter(function.name))
 
     def _stop_tracing(self) -> None:
         sys.settrace(None)
@@ -137,9 +149,9 @@ class Functions:
 class _TracedCall:
     """A frame's trace function. If tracing has stopped, its release tells that the call ended."""
 
-    def __init__(self, function: NamedFunction) -> None:
+    def __init__(self, function: NamedFunction, entered: tuple[Any, ...] | None) -> None:
         self._function = function
-        self._entered = function.enter(function.name)
+        self.entered = entered
         self._raised_at = -1
 
     def _trace(self, frame: FrameType, event: str, _: object) -> _TracedCall:
@@ -150,12 +162,21 @@ class _TracedCall:
         return self
 
     def _leave(self, returned: bool = False) -> None:
-        entered, self._entered = self._entered, None
+        entered, self.entered = self.entered, None
         if entered:
             self._function.leave(entered, returned)
 
     __call__ = torch_private.hide_from_compiler(_trace)
     __del__ = torch_private.hide_from_compiler(_leave)
+
+
+def _mark_until_return(frame: FrameType, function: NamedFunction, ranges: Ranges) -> None:
+    if frame.f_trace is None:
+        frame.f_trace_lines = False
+        frame.f_trace = _TracedCall(function, (None, None, None, None))
+    call = frame.f_trace
+    if isinstance(call, _TracedCall) and call.entered:  # else a debugger has it, or it is returning
+        call.entered = (*call.entered[:2], ranges, ranges.open_labelled(function.name))
 
 
 def _users_modules() -> list[ModuleType]:

@@ -26,6 +26,7 @@ from tracekit.capture.program.functions import Functions
 from tracekit.capture.program.messenger import Messenger, warn_of_annotation
 from tracekit.capture.program.sources import GUESSES, Source, Sources
 from tracekit.capture.protocol import Plan
+from tracekit.capture.ranges import Ranges
 from tracekit.capture.rank_writer import RankWriter
 from tracekit.capture.recorder import Recorder
 from tracekit.errors import TracekitError
@@ -184,6 +185,9 @@ class RecordedProgram:
             self._functions.wrap_definitions()
             self._functions.trace_only_what_needs_it()
         self._messenger.announce_source(recorder)
+
+    def window_began(self, ranges: Ranges) -> None:
+        self._functions.mark_running_calls(ranges)
 
     def after_window(self, recorder: Recorder) -> None:
         self._messenger.announce_source(recorder)
