@@ -197,6 +197,23 @@ def test_a_model_copied_on_each_step_is_one_root():
     )
 
 
+def test_the_replicas_of_data_parallel_count_as_their_model_and_are_not_kept():
+    model, replicas, alive = nn.Sequential(nn.Linear(4, 4)), weakref.WeakSet(), []
+
+    def step():
+        alive.append(len(replicas))
+        replica, layer = (each._replicate_for_data_parallel() for each in model.modules())
+        replica._modules["0"], layer.weight, layer.bias = layer, model[0].weight.clone(), None
+        replicas.add(layer)
+        replica(X)
+
+    modules = profiled(step).modules()
+    assert {path: module["calls"] for path, module in modules.items()} == dict.fromkeys(
+        ("Sequential", "Sequential.0"), 2
+    )
+    assert alive == [0, 0, 0]
+
+
 def test_shared_parameters_count_once_and_settings_are_noted():
     model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
     model[1].weight = model[0].weight
@@ -269,3 +286,15 @@ def test_an_uncalled_root_that_is_dropped_in_the_window_keeps_its_name():
 def test_a_users_own_fx_graph_is_a_module():
     traced = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(4, 4)))
     assert [module["calls"] for module in profiled(lambda: traced(X)).modules().values()] == [2, 2]
+
+
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_tracing_or_exporting_a_model_leaves_it_its_name_and_adds_no_warning():
+    model = nn.Sequential(nn.Linear(4, 4))
+    gc.disable()
+    try:
+        torch.export.export(model, (X,))
+        run = profiled(lambda: (torch.jit.trace(model, X, check_trace=False), model(X)))
+    finally:
+        gc.enable()
+    assert list(run.modules()) == ["Sequential", "Sequential.0"]

@@ -4,8 +4,10 @@ These show the order of our calls, not that a real device answers them: that is 
 """
 
 import copy
+import gc
 import json
 import os
+import weakref
 from pathlib import Path
 
 import pytest
@@ -91,6 +93,42 @@ def test_a_failed_kernel_does_not_cost_the_completed_steps(device):
         failing(0)
     run = Recorded(recording.run.path)
     assert (run.steps(), run.warnings.keys()) == ([7, 8], {"partial", "device_error"})
+
+
+def test_an_allocator_that_keeps_no_statistics_leaves_the_current_device(device):
+    def unsupported(index):
+        raise RuntimeError("CUDAPluggableAllocator does not yet support getDeviceStats.")
+
+    device.memory_reserved = unsupported
+    assert record(device).meta()["devices"] == ["Device 0"]
+
+
+def test_torch_is_kept_from_setting_up_a_device_that_was_not_used(device, monkeypatch):
+    prepare = torch.profiler.profile.prepare_trace
+
+    def as_on_cuda(profiler):
+        prepare(profiler)
+        profiler.profiler.use_device = "cuda"
+
+    monkeypatch.setattr(torch.profiler.profile, "prepare_trace", as_on_cuda)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: device.log.append("sync by torch"))
+    device.is_initialized = lambda: False
+    with tracekit.record(whole=True):
+        pass
+    assert device.log == []
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_worker_never_frees_the_devices_events(device):
+    marks = weakref.WeakSet()
+    device.Event = lambda enable_timing: marks.add(mark := Mark(device.log)) or mark
+    with tracekit.record() as recording:
+        for step in range(12):
+            recording.step()
+            if step == 2 and (worker := os.fork()) == 0:
+                gc.collect()
+                os._exit(len(marks))
+    assert os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]) == 3
 
 
 def test_steps_follow_an_optimizer_into_its_graph(tmp_path):

@@ -139,10 +139,13 @@ def test_an_update_that_grad_scaler_skips_still_ends_its_step(tmp_path):
     assert "skipped_update" in run.warnings
 
 
-def test_weights_updated_by_hand(tmp_path):
+def test_weights_updated_by_hand_with_a_gradient_in_the_loss(tmp_path):
     body = """
+    x.requires_grad_()
     while True:
-        model(x).sum().backward()
+        output = model(x).square().sum()
+        (slope,) = torch.autograd.grad(output, x, create_graph=True)
+        (output + slope.norm()).backward()
         for parameter in model.parameters():
             parameter.data -= 0.01 * parameter.grad
     """

@@ -147,6 +147,27 @@ def test_a_whole_program_that_sets_up_its_device_late_has_kernels(device, tmp_pa
     assert run.modules()["Net.first"]["forward"]["device_ns"] > 0
 
 
+def test_loader_workers_may_be_forked_in_any_step(device, tmp_path):
+    layer = nn.Linear(4, 4).to(device)
+    loader = torch.utils.data.DataLoader(
+        torch.randn(1, 4), num_workers=1, multiprocessing_context="fork"
+    )
+    run = profiled(lambda: [layer(batch.to(device)) for batch in loader], tmp_path)
+    assert run.modules()["Linear"]["forward"]["device_ns"] > 0
+
+
+def test_data_parallel_gives_its_replicas_work_to_the_model(cuda, tmp_path):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two devices")
+    model = nn.DataParallel(nn.Sequential(nn.Linear(64, 64)).to(cuda), device_ids=[0, 1])
+    batch = torch.randn(8, 64, device=cuda)
+    modules = profiled(lambda: model(batch).sum().backward(), tmp_path, all_threads=True).modules()
+    assert list(modules) == ["Sequential", "Sequential.0"]
+    layer = modules["Sequential.0"]
+    assert layer["calls"] == 10
+    assert min(layer["forward"]["device_ns"], layer["backward"]["device_ns"]) > 0
+
+
 def test_each_rank_records_its_own_device_and_its_collectives(cuda, tmp_path):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two devices")

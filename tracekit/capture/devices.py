@@ -28,8 +28,13 @@ class Accelerator:
         if not self.api.is_initialized():
             return []
         every = range(self.api.device_count())
-        reserved = getattr(self.api, "memory_reserved", lambda _: 0)
-        return [index for index in every if reserved(index)] or [self.api.current_device()]
+        return list(filter(self._holds_memory, every)) or [self.api.current_device()]
+
+    def _holds_memory(self, index: int) -> bool:
+        try:
+            return bool(self.api.memory_reserved(index))
+        except (AttributeError, RuntimeError):  # a plugged-in allocator, such as RMM, cannot say
+            return False
 
     def name(self, index: int) -> str:
         return str(getattr(self.api, "get_device_name", lambda _: self.kind)(index))

@@ -25,6 +25,8 @@ class ModuleTable:
 def name_modules(seen: Sequence[SeenModule], alive: Iterable[nn.Module]) -> ModuleTable:
     """A root is found among the live modules, since it may never be called itself."""
     order = {id(each.module): index for index, each in enumerate(seen)}
+    # Exporting a model leaves a wrapper around it, which would pass for its root.
+    alive = (module for module in alive if type(module).__module__ != "torch.export._trace")
     everything = {id(module): module for module in (*alive, *(each.module for each in seen))}
     inner = {id(child) for module in everything.values() for child in children(module)}
     tops = [module for key, module in everything.items() if key not in inner]

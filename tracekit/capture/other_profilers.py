@@ -40,7 +40,7 @@ _START.watcher = _STOP.watcher = _sessions
 
 def watch() -> None:
     if not patches.in_use:
-        _sessions.running = False  # it may have stopped unseen
+        _sessions.running = torch_private.profiler_is_running()  # it may have changed unseen
     for owner, name in torch_private.profiler_entries():
         patches.add(owner, name, _START)
     for emitter in (profiler.emit_nvtx, profiler.emit_itt):
@@ -51,7 +51,7 @@ def watch() -> None:
 
 def is_running() -> bool:
     """Whether the session is taken. Ask only while having no window of our own."""
-    return _sessions.running or torch_private.profiler_is_running()
+    return _sessions.running or torch_private.profiler_is_running(may_search=False)
 
 
 def clear_the_way() -> None:

@@ -61,6 +61,16 @@ class Probe:
             watcher.leave(call, returned)
 
 
+class InnerGradient:
+    """Stands for a backward pass with `create_graph`, whose result is differentiated in turn."""
+
+
+class _Backward(Probe):
+    def subject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        creates_graph = kwargs.get("create_graph") or (len(args) > 3 and args[3] is True)
+        return InnerGradient if creates_graph else None
+
+
 class _UserRangeStart(Probe):
     def enter(self, subject: Any) -> Any:
         name = subject.name
@@ -181,7 +191,7 @@ class Patches:
 
 
 MODULE = Probe("module", Ranges.open_module)
-BACKWARD = Probe("backward", Ranges.open_backward)
+BACKWARD = _Backward("backward", Ranges.open_backward)
 LOADER = Probe("dataloader", Ranges.note_loader)
 USER_RANGE_START = _UserRangeStart("range")
 USER_RANGE_END = _UserRangeEnd("range")

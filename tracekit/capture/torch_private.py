@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from tracekit.capture.live_objects import live_objects
 from tracekit.errors import TracekitError
 from tracekit.run_format import LoaderMeta
 
@@ -129,10 +130,12 @@ def compiler_left_unloaded() -> Iterator[None]:
             lazy |= hidden
 
 
-def profiler_is_running() -> bool:
-    """Without torch's word for it, only profilers that start after ours is set up are noticed."""
-    enabled = _find("autograd._profiler_enabled")
-    return bool(enabled and enabled())
+def profiler_is_running(*, may_search: bool = True) -> bool:
+    """Without torch's word for it, this takes a search through all of the program's objects."""
+    if enabled := _find("autograd._profiler_enabled"):
+        return bool(enabled())
+    sessions = live_objects(torch.autograd.profiler.profile) if may_search else []
+    return any(each.enabled and each.entered and each.kineto_results is None for each in sessions)
 
 
 def all_threads_options() -> dict[str, Any]:
@@ -143,6 +146,12 @@ def all_threads_options() -> dict[str, Any]:
             f"torch {torch.__version__} cannot record all threads; leave out --all-threads."
         )
     return {"experimental_config": config(profile_all_threads=True)}
+
+
+def skip_last_synchronisation(profiler: torch.profiler.profile) -> None:
+    """As it stops, torch waits for the current device, even one that is unused or has failed."""
+    if session := _find("profiler", profiler):
+        session.use_device = None
 
 
 def device_buffer_filled() -> bool:
@@ -205,6 +214,16 @@ def wrapped_model(module: nn.Module) -> nn.Module | None:
         ("module",) if parallel or type(module).__name__ == "DeepSpeedEngine" else _WRAPPED_CHILD
     )
     return next((children[name] for name in names if name in children), None)
+
+
+def is_replica(module: nn.Module) -> bool:
+    """Whether it is one of the copies that `nn.DataParallel` makes anew for each call."""
+    return not _HIDDEN and "_is_replica" in vars(module)
+
+
+def replica_key(module: nn.Module) -> int:
+    """What a module shares with its replicas, and with no other."""
+    return id(vars(module).get("_forward_hooks", module))
 
 
 def flattened_shapes(module: nn.Module) -> list[tuple[nn.Module, list[int]]]:

@@ -125,6 +125,8 @@ class Calls:
             if "module" not in thread.inside:
                 if self._in_backward or not thread.inside.isdisjoint(("dataloader", "compiled")):
                     return None  # recomputation, a dataset's transform, or a graph break
+                if torch_private.is_replica(subject):
+                    return None  # on a thread of its own, but inside the call of `nn.DataParallel`
                 if self._asked_for == "module" and not torch_private.is_compiling():
                     self.modules.note(subject)
             if id(subject) in self.modules.wanted:
@@ -192,7 +194,9 @@ class Calls:
         elif kind == "compiled":
             if not (self._thread.inside or self._in_backward):
                 self._candidate(kind, subject)
-        elif kind in ("backward", "function"):
+        elif kind == "backward":
+            self._candidate(kind, subject)
+        elif kind == "function":
             self._candidate(kind, None)
         elif kind == "graph" and self._optimizer_in_graph:
             self._candidate(kind, subject)

@@ -101,6 +101,8 @@ class Sources:
         if rival.kind == "optimizer":
             if rival.count == 1 or chosen.previous > rival.last:
                 return True  # it comes later in the iteration, or less often
+        elif rival.kind == "backward" and rival.subject is None:
+            return True  # the other kind of pass only makes a term of the loss
         elif rival.count == chosen.count == 1 and not in_window:
             return True
         usual_run = (rival.count - rival.run) / chosen.count
