@@ -14,6 +14,7 @@ STRINGS = [
     (b'a 5" disk', None, "1 string with raw quotes"),
     (b'"', None, "1 string with raw quotes"),
     (b'f("a", "b")', None, "1 string with raw quotes"),
+    (b'{disk: 5"}', None, "1 string with raw quotes"),
     (b'x["k"]', None, "1 string with raw quotes"),
     (b'say "a", "b": c', None, "1 string with raw quotes"),
     (b'{"lr": 0.1, "name": "adam", "l": [{"a": "b"}]}', None, "1 string with raw quotes"),
@@ -265,3 +266,17 @@ def test_strict_names_the_event_with_an_impossible_time():
 def test_strict_refuses_a_cut():
     with pytest.raises(TracekitError, match=r"cut off at line 1, byte 200; leave out --strict"):
         read(trace(*ops(5))[:200], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("raw", "before"),
+    [
+        *[(raw, {}) for raw in (b'a "b" c', b'x", y', b'{"k": "v", "z": 1}', b"a\nb", b'[ "')],
+        *[(raw, {"w": "text"}) for raw in (b'a "b" c', b"a\nb")],
+    ],
+)
+def test_a_damaged_key_keeps_its_event(raw, before, layout):
+    listed = [span() | {"args": before | {"@": 1, "correlation": 7}}, span("z")]
+    found = read(with_raw(listed, b'"%b"' % raw, **layout), keep_arguments=True)
+    assert arguments(found) == [before | {raw.decode(): 1, "correlation": 7}, {}]
+    assert_repaired(found, "1 string with")

@@ -17,8 +17,9 @@ BETWEEN_EVENTS = rb"\}\s*,\s*(?P<event>\{)\s*" + EVENT_KEY
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _SEPARATORS = re.compile(rb"[ \t\r\n,]*")
 _KEY = re.compile(rb"(%b)[ \t\r\n]*:" % tokens.STRING)
-_LONE_KEY = re.compile(rb"(%b)(?=\s*[,}])" % tokens.STRING)
-_DAMAGED_KEY = re.compile(rb'"([^\n]{0,200}?)"\s*:')
+_LONE_KEY = re.compile(rb'(%b)(?=\s*(?:\}|,\s*(?:["}]|\Z)))' % tokens.STRING)
+_LONGEST_DAMAGED_KEY = 200
+_KEY_END = re.compile(rb'"\s*:')
 _BARE_KEY = re.compile(rb"([\w'][\w' .-]{0,200}):")
 _KEY_AFTER_KEY = re.compile(rb'\s*\n\s*"[\w ]+"\s*:|\s*"[\w ]+"\s*:\s*[\[{"\d-]')
 _STRING = re.compile(tokens.STRING)
@@ -33,7 +34,7 @@ _QUOTE_OR_BARRIER = re.compile(rb'"traceEvents"\s*:\s*\[|"|\{\s*"ph"\s*:|' + BET
 _WORD_ENDS = re.compile(rb"[,\n()\[\]{}]")
 # Each also matches a start of itself that the end of the text cuts short.
 _NEXT_KEY = re.compile(rb'"(?:[^"\\\n]|\\.)*(?:\\?\Z|"\s*(?::|\Z))|\Z')
-_NEXT_DAMAGED_KEY = re.compile(rb'"\w[^\n:,{}]{0,200}"\s*:')
+_NEXT_DAMAGED_KEY = re.compile(rb'"\w[^\n:,{}]{0,200}"\s*:|"\w[^":,{}]{0,200}"\s*:')
 _NEXT_MEMBER = re.compile(rb'\s*,\s*"[\w ]+"\s*:\s*[\[{"\d-]')
 
 MOST_STEPS = 200_000  # for one value, so that no text takes minutes
@@ -150,8 +151,8 @@ class Mender:
         text, start = self._text, self.position
         if found := _KEY.match(text, start) or _LONE_KEY.match(text, start):
             key, faults = tokens.mend_string(found[1][1:-1])
-        elif found := _DAMAGED_KEY.match(text, start):
-            key, faults = tokens.mend_string(found[1])
+        elif found := _damaged_key_end(text, start):
+            key, faults = tokens.mend_string(text[start + 1 : found.start()])
         elif found := _BARE_KEY.match(text, start):
             key, faults = tokens.mend_word(found[1], as_text=True)
         else:
@@ -240,6 +241,21 @@ class Mender:
             return text.startswith(b"}", position) or _is_key(text, position)
         position = _end(_SPACE, text, position)
         return not text.startswith(b'"', position)
+
+
+def _damaged_key_end(text: bytes, start: int) -> "re.Match[bytes] | None":
+    """The first quote and colon, or a later one that closes the brackets opened in the key."""
+    if not text.startswith(b'"', start):
+        return None
+    first = None
+    for found in _KEY_END.finditer(text, start + 1, start + _LONGEST_DAMAGED_KEY):
+        inside = text[start + 1 : found.start()]
+        if b"\n" in inside and b'"' in inside:  # that is the next line's key
+            break
+        if tokens.open_brackets(inside) <= 0:
+            return first if first and inside.count(b'"') % 2 else found
+        first = first or found
+    return first
 
 
 def _is_key(text: bytes, position: int) -> bool:

@@ -202,6 +202,8 @@ class Scanner:
                 raise Incomplete from None
             else:
                 return None
+        if rest[size - 2 : size + 1] in (b'"}"', b'"]"'):  # a raw quote and bracket end a string
+            return None
         cursor.check_size(size)
         value = bytes(rest[:size]).rstrip()
         if not value.isascii() and value.decode(errors="replace").encode() != value:
