@@ -37,7 +37,8 @@ def test_waiting_is_told_from_transfer(tmp_path):
     assert {row["compute_ns"] for row in rows} == {4 * 3 * LAYER * US}
     for row, rank in zip(rows, data["ranks"], strict=True):
         assert row["compute_ns"] + row["exposed_comm_ns"] + row["idle_ns"] == row["elapsed_ns"]
-        for field in ("comm_ns", "exposed_comm_ns", "idle_ns"):
+        assert row["idle_ns"] == rank["idle_ns"]
+        for field in ("comm_ns", "exposed_comm_ns"):
             assert row[field] == rank["device"][field]
     assert data["collectives"] == [
         {
@@ -160,3 +161,30 @@ def test_a_finding_of_every_rank_is_given_once(tmp_path):
     data = summary(train(loader=lambda rank, step: 5 * DELAY + rank), tmp_path)
     (finding,) = [each for each in data["findings"] if each["code"] == "input_bound"]
     assert (finding["rank"], finding["ranks"]) == (3, [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("short", [0, 1])
+def test_one_trace_that_ends_early_does_not_hide_the_straggler(tmp_path, short):
+    traces = train(steps=6, loader=slow_loader)
+    traces[short] = train(steps=2, loader=slow_loader)[short]
+    skew(traces[3], 700)
+    data = summary(traces, tmp_path)
+    (finding,) = stragglers(data)
+    assert (finding["rank"], finding["cost_ns"]) == (2, DELAY * US)
+    last = data["across_ranks"]["ranks"][3]
+    assert (last["wait_ns"], last["clock"]["offset_ns"]) == (6 * DELAY * US, -700 * US)
+
+
+def test_traces_of_only_steps_and_kernels_name_the_straggler(tmp_path):
+    traces = train(layer=lambda rank, step, index: DELAY * (rank == 2 and index == 1))
+    for trace in traces:
+        trace.events[:] = [
+            event
+            for event in trace.events
+            if event.get("cat") == "kernel" or event["name"].startswith("ProfilerStep")
+        ]
+    data = summary(traces, tmp_path)
+    assert data["across_ranks"]["ranks"][0]["comm_ns"] == 4 * (DELAY + TRANSFER) * US
+    (finding,) = stragglers(data)
+    assert (finding["rank"], finding["cost_ns"]) == (2, DELAY * US)
+    assert finding["message"].endswith("2.00 ms more than the median rank in its kernels.")

@@ -82,7 +82,8 @@ def find_collectives(attribution: Attribution) -> Collectives:
     groups = _Groups(events.header.get("distributedInfo"))
 
     steps = attribution.steps
-    step = np.concatenate([work.place.step[work.is_collective], steps.at(events.start[on_host])])
+    of_kernels = steps_of_work(attribution)[work.is_collective]
+    step = np.concatenate([of_kernels, steps.at(events.start[on_host])])
     order = np.argsort(events.start[rows], kind="stable")
     return Collectives(
         events.start[rows[order]] + events.base_time_ns,
@@ -91,6 +92,15 @@ def find_collectives(attribution: Attribution) -> Collectives:
         operation[order],
         [_operation(events, groups, *clue) for clue in numbers],
     )
+
+
+def steps_of_work(attribution: Attribution) -> Ints:
+    """By launch. In a trace that has none at all, only the clock can pair one rank's steps with
+    another's."""
+    work = attribution.work
+    if (work.launch >= 0).any():
+        return work.place.step
+    return attribution.steps.at(attribution.events.start[work.row])
 
 
 def _starting_with(events: Events, rows: Ints, *prefixes: str) -> Mask:

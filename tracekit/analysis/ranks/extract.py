@@ -8,6 +8,7 @@ from tracekit.analysis.arrays import Intervals, sum_by
 from tracekit.analysis.ledger import Ledger
 from tracekit.analysis.nesting import with_descendants
 from tracekit.analysis.phases import Phase
+from tracekit.analysis.ranks.collectives import steps_of_work
 from tracekit.analysis.ranks.outline import Outline, outline_of
 from tracekit.analysis.roles import Role
 from tracekit.events import NONE, Ints, Kind, Mask
@@ -66,7 +67,9 @@ def extract_of(ledger: Ledger, idle_ns: Ints | None) -> Extract:
         idle_ns = elapsed.end - elapsed.start - in_steps(ledger.busy, on_host)
 
     kernels = ledger.work.is_collective
-    step = ledger.work.place.step[kernels] if len(steps) else np.zeros(kernels.sum(), dtype=int)
+    step = (
+        steps_of_work(ledger.attribution)[kernels] if len(steps) else np.zeros(kernels.sum(), int)
+    )
     compute_ns = in_steps(compute)
     times = StepTimes(
         number=steps.number if len(steps) else np.array([NONE]),
@@ -116,7 +119,8 @@ def _own_time(ledger: Ledger, compute: Intervals, on_host: Intervals) -> OwnTime
     else:
         not_own = within(compute, on_host) - within(compute)
     host_ns = (host.end - host.start - not_own) * _counted(ledger, host.place.step)
-    device_ns = ledger.work_ns * (_counted(ledger, work.place.step) & ~work.is_collective)
+    counted = _counted(ledger, steps_of_work(ledger.attribution))
+    device_ns = ledger.work_ns * (counted & ~work.is_collective)
 
     def by_module(module: Ints, nanoseconds: Ints) -> Ints:
         return with_descendants(tree.parent, sum_by(module, nanoseconds, len(tree)))

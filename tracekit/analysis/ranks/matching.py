@@ -15,7 +15,7 @@ _Channel = tuple[Group | None, bool]  # and whether it is on the device
 
 @dataclass
 class Party:
-    """The ranks of one group, each paired with the first of them."""
+    """The ranks of one group, each paired with one of them, `first`."""
 
     first: int
     series: Series
@@ -23,18 +23,42 @@ class Party:
 
 
 def match(ranks: Mapping[int, Collectives]) -> list[Party]:
-    parties: dict[_Channel, list[Party]] = {}
+    channels: dict[_Channel, dict[int, Series]] = {}
     for rank, collectives in ranks.items():
         for channel, series in _channels(collectives):
-            known = parties.setdefault(channel, [])
-            # Where a trace names no groups, a rank's peers are everyone or else its neighbours.
-            for party in known[:1] + known[1:][-1:]:
-                if pairs := pair(party.series, series):
-                    party.others[rank] = pairs
-                    break
-            else:
-                known.append(Party(rank, series))
-    return [party for known in parties.values() for party in known if party.others]
+            channels.setdefault(channel, {})[rank] = series
+    return [
+        _around_fullest(party, members)
+        for members in channels.values()
+        for party in _parties(members)
+    ]
+
+
+def _parties(members: Mapping[int, Series]) -> list[Party]:
+    known: list[Party] = []
+    for rank, series in members.items():
+        # Where a trace names no groups, a rank's peers are everyone or else its neighbours.
+        for party in known[:1] + known[1:][-1:]:
+            if pairs := pair(party.series, series):
+                party.others[rank] = pairs
+                break
+        else:
+            known.append(Party(rank, series))
+    return [party for party in known if party.others]
+
+
+def _around_fullest(party: Party, members: Mapping[int, Series]) -> Party:
+    """What the first rank's trace has lost, the others can still match among themselves."""
+    ranks = [party.first, *party.others]
+    fullest = max(ranks, key=lambda rank: len(members[rank]))
+    if fullest == party.first:
+        return party
+    series = members[fullest]
+    others = {
+        rank: pairs for rank in ranks if rank != fullest and (pairs := pair(series, members[rank]))
+    }
+    gained = sum(map(len, others.values())) > sum(map(len, party.others.values()))
+    return Party(fullest, series, others) if gained and len(others) == len(party.others) else party
 
 
 def _channels(collectives: Collectives) -> Iterator[tuple[_Channel, Series]]:

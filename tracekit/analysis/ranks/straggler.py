@@ -126,7 +126,10 @@ def _finding(stragglers: list[_Straggler], ranks: Mapping[int, RankResult]) -> F
     subject = f"Rank {row.rank}, the latest," if len(late) > 1 else "It"
     if cause.excess_ns:
         place = _PLACES[cause.phase]
-        if cause.module:
+        if cause.phase == Phase.OTHER and not len(ranks[row.rank].tree):
+            # The model's work is in this phase too, where the trace does not mark it.
+            place = "in its kernels" if cause.on_device else "in code that the trace does not mark"
+        elif cause.module:
             place = f"in {cause.module}" + (
                 f" ({cause.phase.name.lower()})" if cause.phase is not None else ""
             )
