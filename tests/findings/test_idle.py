@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.findings.support import item, layer, loop
@@ -108,6 +108,7 @@ STEP = st.lists(st.tuples(st.sampled_from(list(ACTIONS)), st.integers(0, 3000)),
 
 
 @settings(max_examples=80, deadline=None, derandomize=True, database=None)
+@example([[("late", 58)], []], True)
 @given(st.lists(STEP, min_size=1, max_size=4), st.booleans())
 def test_the_breakdown_always_adds_up(tmp_path_factory, steps, marked):
     trace = Trace()
@@ -122,5 +123,16 @@ def test_the_breakdown_always_adds_up(tmp_path_factory, steps, marked):
     assert min(idle["causes"].values()) >= 0
     assert sum(idle["causes"].values()) == total
     assert sum(module["idle_ns"] for module in idle["modules"]) == total
-    step_ns = rank["elapsed_ns"] / (len(rank["steps"]) or 1)
+    works = any(action not in ("wait", "lost", "malloc") for action, _ in steps[-1])
+    counted = len(rank["steps"]) - (not works)  # an empty last step is left out of figures a step
+    step_ns = rank["elapsed_ns"] / max(counted, 1)
     assert all(0 < finding["cost_ns"] <= step_ns + 1 for finding in summary["findings"])
+
+
+def test_with_no_launches_at_all_no_work_is_said_to_be_queued(tmp_path):
+    trace = loop(lambda t: [layer(t, f"Linear_{n}", 5, host_us=200) for n in range(12)])
+    trace.events[:] = [event for event in trace.events if event.get("cat") == "kernel"]
+    summary = trace.summary(tmp_path)
+    (rank,) = summary["ranks"]
+    assert rank["idle"]["causes"]["host"] == rank["idle_ns"]
+    assert [finding["code"] for finding in summary["findings"]] == ["launch_bound"]

@@ -144,8 +144,9 @@ def _feeding(ledger: Ledger) -> tuple[Ints, Ints]:
         queued += offset
     first = np.searchsorted(began, ledger.busy.start)
     fed = np.minimum.accumulate(queued[::-1])[::-1][first]
-    # Work with no launch was queued before the recording began.
-    fed[~launched[first]] = ledger.elapsed.start[0]
+    # Work with no launch was queued before the recording began, unless the trace records none:
+    # then nothing shows that any work waited.
+    fed[~launched[first]] = ledger.elapsed.start[0] if launched.any() else never
     return np.append(fed, never), np.append(take(events.track, launch[first]), NONE)
 
 
