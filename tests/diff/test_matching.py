@@ -1,5 +1,7 @@
 """Which rows are compared when the two sides are not alike."""
 
+import itertools
+
 import pytest
 import torch
 from pytest import approx
@@ -104,6 +106,21 @@ def test_other_input_shapes_are_said_and_explain_a_shift(tmp_path):
     (warning,) = result["warnings"]
     assert (result["verdict"], result["shifts"][0]["kept"]) == ("slower", "other_input")
     assert "aten::mm: [[8,4],[4,4]] → [[16,4],[4,4]]" in warning["message"]
+
+
+def test_a_run_knows_its_inputs_without_shapes_and_varying_lengths_are_no_change():
+    model = nn.Sequential(*(nn.Linear(32, 32) for _ in range(4)))
+
+    def record(*lengths):
+        batches = itertools.cycle([torch.ones(length, 32) for length in lengths])
+        return tracekit.profile(lambda: model(next(batches)))
+
+    padded, short, shorter = record(48), record(9, 12), record(8, 11)
+    result = tracekit.diff(padded, short).to_dict()
+    (warning,) = result["warnings"]
+    assert "the model's input ([48, 32] → [9, 32] to [12, 32])" in warning["message"]
+    assert all(shift["kept"] == "other_input" for shift in result["shifts"])
+    assert not tracekit.diff(short, shorter).to_dict()["warnings"]
 
 
 def test_a_trace_without_steps_is_compared_whole(tmp_path):

@@ -64,7 +64,7 @@ def explanation(comparison: Comparison) -> str:
         else:
             why = "Runs of one side differ about as much; record more runs"
         runs = (*comparison.before.runs, *comparison.after.runs)
-        if not all(run.shapes for run in runs):
+        if not all(run.shapes or run.step_source for run in runs):  # a run knows its inputs
             why += ". If the inputs' sizes changed, record both with --shapes"
         return (
             f"The {unit} measured {signed_percent(measured)}, and nearly everything is {alike}. "

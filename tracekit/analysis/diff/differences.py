@@ -1,5 +1,6 @@
 """Says in what ways two sides are not like for like."""
 
+import math
 from collections.abc import Callable, Iterator
 
 from tracekit.analysis.diff.matching import Matching
@@ -51,7 +52,9 @@ def on_different_devices(before: Side, after: Side) -> bool:
 
 
 def on_different_inputs(before: Side, after: Side) -> bool:
-    """Whether the batch size differs, or the shapes that the first operator was given."""
+    """Whether the batch size differs, or the shapes given to the model or its first operator."""
+    if _other_input_size(before, after):
+        return True
     old, new = (list(side.ranks[0].series.first_shapes.items())[:1] for side in (before, after))
     other_shapes = bool(old and new and old[0][0] == new[0][0] and old != new)
     return other_shapes or bool(_difference(_batch_size, before, after))
@@ -63,7 +66,7 @@ def differences(before: Side, after: Side, matching: Matching) -> Iterator[Trace
         for name, fact in _FACTS.items()
         if (difference := _difference(fact, before, after))
     ]
-    if found := [*found, *_first_other_shapes(before, after)]:
+    if found := [*found, *(_first_other_shapes(before, after) or _other_input_size(before, after))]:
         yield TraceWarning("recorded_differently", f"The runs differ in {', '.join(found)}.")
     if before.has_steps != after.has_steps:
         without = "after" if before.has_steps else "before"
@@ -92,6 +95,20 @@ def _difference(fact: Fact, before: Side, after: Side) -> str | None:
 
 def _some(values: list[str]) -> str:
     return ", ".join(values[:2]) + (f" and {len(values) - 2} more" if len(values) > 2 else "")
+
+
+def _other_input_size(before: Side, after: Side) -> list[str]:
+    """Batches may vary in length, so all of one side's must be larger than all of the other's."""
+    old, new = (
+        sorted((shape for rank in side.ranks for shape in rank.series.input_shapes), key=math.prod)
+        for side in (before, after)
+    )
+    if not old or not new:
+        return []
+    if math.prod(old[0]) <= math.prod(new[-1]) and math.prod(new[0]) <= math.prod(old[-1]):
+        return []
+    spans = (" to ".join(dict.fromkeys(map(str, (each[0], each[-1])))) for each in (old, new))
+    return [f"the model's input ({' → '.join(spans)})"]
 
 
 def _first_other_shapes(before: Side, after: Side) -> list[str]:

@@ -42,6 +42,7 @@ class Series:
     kernels: Sums
     first_shapes: dict[str, str]  # the input shapes of each operator's first call
     batch_sizes: list[int]
+    input_shapes: list[list[int]]  # of the steps' first inputs to a module
 
 
 def series_of(ledger: Ledger) -> Series:
@@ -82,6 +83,7 @@ def series_of(ledger: Ledger) -> Series:
         device=device,
         kernels=sums(events.names, kernel, work.place.step, ledger.work_ns),
         first_shapes=_first_shapes(ledger),
+        input_shapes=events.rank_meta.input_shapes if events.rank_meta else [],
         batch_sizes=sorted({loader.batch_size for loader in loaders if loader.batch_size}),
     )
 
