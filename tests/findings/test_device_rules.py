@@ -332,3 +332,27 @@ def test_device_rules_are_silent_on_a_cpu_trace(tmp_path):
                 trace.wait(50)
 
     assert not codes(loop(body).summary(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("pauses_ms", "cost_ms"), [([900] + [30] * 8, 240), ([900, 3, 40, 200, 10, 0, 0, 0], None)]
+)
+def test_with_no_steps_only_repeated_pauses_are_the_hosts_work(tmp_path, pauses_ms, cost_ms):
+    trace = Trace()
+    for pause in pauses_ms:
+        trace.wait(pause * 1000)
+        layer(trace, "Linear_0", 5)
+    summary = trace.summary(tmp_path)
+    if cost_ms:
+        assert only(summary, "host_bound")["cost_ns"] == pytest.approx(cost_ms * 10**6, rel=0.01)
+    else:
+        assert not codes(summary)
+
+
+def test_an_allocation_in_no_module_says_so(tmp_path):
+    def body(trace):
+        trace.launch("cudaMalloc", 3000)
+        layer(trace, "Linear_0", 5)
+
+    message = only(loop(body).summary(tmp_path), "allocator_churn")["message"]
+    assert "the costliest outside any module, leave" in message

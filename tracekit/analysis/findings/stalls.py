@@ -103,7 +103,7 @@ def allocator_churn(window: Window, idle: Idle) -> Iterator[Finding]:
     name, cost = events.names[by_name.argmax()], float(lost.mean())
     message = (
         f"{counted(len(calls.row), 'call')} of {name} and the like in {window.step_count} steps, "
-        f"the costliest{site or ' outside any module'}, leave the device idle "
+        f"the costliest{str(site) or ' outside any module'}, leave the device idle "
         f"{window.amount(cost)}."
     )
     if "Host" in name:

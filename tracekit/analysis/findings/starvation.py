@@ -19,6 +19,9 @@ _FEWEST_KERNELS = 10
 # An operator takes the host tens of µs, or hundreds under a profiler. This is other work.
 _LONG_GAP_NS = 2_000_000
 _HOST_SHARE = 0.10
+# Setting up leaves a few long gaps of any length. A loop leaves many of about the same.
+_FEWEST_REPEATS = 5
+_ALIKE = 1.5
 # Streams that hand work to one another lose microseconds, not a seventh of the step.
 _STREAM_SHARE = 0.15
 
@@ -57,10 +60,10 @@ def launch_bound(window: Window, idle: Idle) -> Iterator[Finding]:
 
 
 def host_bound(window: Window, idle: Idle) -> Iterator[Finding]:
-    """With no steps, long gaps cannot be told from the program's start and end."""
-    stalled = idle.ns[Cause.HOST] * _in_long_gap(idle)
+    in_gap = _in_long_gap(idle) if window.summary.steps else _in_repeated_gap(idle)
+    stalled = idle.ns[Cause.HOST] * in_gap
     lost = window.by_step(idle.step, stalled)
-    if not window.summary.steps or not window.recurs(lost, _HOST_SHARE) or _held(window, idle):
+    if not window.recurs(lost, _HOST_SHARE) or _held(window, idle):
         return
     if window.compiling.any():
         return
@@ -114,9 +117,23 @@ def _held(window: Window, idle: Idle) -> bool:
     return window.recurs(_held_ns(window, idle), _STREAM_SHARE)
 
 
+def _starved_by_gap(idle: Idle) -> Ints:
+    return sum_by(idle.gap, idle.ns[Cause.HOST], int(idle.gap.max(initial=0)) + 1)
+
+
 def _in_long_gap(idle: Idle) -> Mask:
-    gaps = int(idle.gap.max(initial=0)) + 1
-    return sum_by(idle.gap, idle.ns[Cause.HOST], gaps)[idle.gap] >= _LONG_GAP_NS
+    return _starved_by_gap(idle)[idle.gap] >= _LONG_GAP_NS
+
+
+def _in_repeated_gap(idle: Idle) -> Mask:
+    """With no steps, only that long gaps are many and alike tells a loop from its start and end."""
+    length = _starved_by_gap(idle)
+    alike = length >= _LONG_GAP_NS
+    if alike.any():
+        usual = np.median(length[alike])
+        alike &= (length <= usual * _ALIKE) & (length * _ALIKE >= usual)
+    repeated: Mask = alike[idle.gap] & (alike.sum() >= _FEWEST_REPEATS)
+    return repeated
 
 
 def _outermost_op(window: Window, track: int, time: int) -> str | None:
