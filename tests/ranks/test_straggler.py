@@ -188,3 +188,13 @@ def test_traces_of_only_steps_and_kernels_name_the_straggler(tmp_path):
     (finding,) = stragglers(data)
     assert (finding["rank"], finding["cost_ns"]) == (2, DELAY * US)
     assert finding["message"].endswith("2.00 ms more than the median rank in its kernels.")
+
+
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("delay", [0, DELAY])
+def test_ranks_may_number_their_steps_differently(tmp_path, size, delay):
+    traces = train(size, layer=lambda rank, step, index: delay * (rank == 1 and index == 1))
+    for event in traces[1].events:
+        event["name"] = event["name"].replace("ProfilerStep#", "ProfilerStep#10")
+    found = [(each["rank"], each["cost_ns"]) for each in stragglers(summary(traces, tmp_path))]
+    assert found == [(1, pytest.approx(delay * US, rel=0.01))] * bool(delay)

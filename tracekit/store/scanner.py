@@ -202,7 +202,8 @@ class Scanner:
                 raise Incomplete from None
             else:
                 return None
-        if rest[size - 2 : size + 1] in (b'"}"', b'"]"'):  # a raw quote and bracket end a string
+        # A raw quote and a bracket at the end of a string only seem to close the value.
+        if bytes(rest[size - 2 : size + 1]) in (b'"}"', b'"]"'):
             return None
         cursor.check_size(size)
         value = bytes(rest[:size]).rstrip()

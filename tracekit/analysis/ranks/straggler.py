@@ -71,13 +71,18 @@ def _usual_steps(rows: Sequence[RankRow]) -> dict[int, _Usual]:
     for row in rows:
         for step in _steps(row):
             alike[step.number].append(step)
-    return {
-        number: _Usual(
+    share = statistics.median_high(row.exposed_comm_ns / max(row.elapsed_ns, 1) for row in rows)
+
+    def usual(steps: list[RankStep]) -> _Usual:
+        if len(steps) == 1:  # the other ranks number their steps differently, or mark none
+            exposed = round(share * steps[0].elapsed_ns)
+            return _Usual(exposed, steps[0].elapsed_ns - exposed)
+        return _Usual(
             statistics.median_high(step.exposed_comm_ns for step in steps),
             statistics.median_low(step.elapsed_ns - step.exposed_comm_ns for step in steps),
         )
-        for number, steps in alike.items()
-    }
+
+    return {number: usual(steps) for number, steps in alike.items()}
 
 
 def _costs(steps: list[RankStep], usual: Mapping[int, _Usual]) -> list[int]:
