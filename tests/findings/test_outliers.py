@@ -51,14 +51,26 @@ def test_equal_or_alternating_blocks_are_healthy(tmp_path, slow):
 
 @pytest.mark.parametrize(
     ("shapes", "expected"),
-    [(dims(8, 8), ["module_outlier"]), (dims(80, 8), []), (None, [])],
-    ids=["same inputs", "larger inputs", "unknown inputs"],
+    [(dims(8, 8), ["module_outlier"]), (dims(80, 8), [])],
+    ids=["same inputs", "larger inputs"],
 )
 def test_the_same_operators_count_only_on_the_same_inputs(tmp_path, shapes, expected):
     def block(trace, index):
-        usual = shapes and dims(8, 8)
-        with trace.op("aten::mm", args=shapes if index == 2 else usual):
+        with trace.op("aten::mm", args=shapes if index == 2 else dims(8, 8)):
             trace.kernel("gemm", 1000 if index == 2 else 100)
+
+    assert codes(stack(block).summary(tmp_path)) == expected
+
+
+@pytest.mark.parametrize(
+    ("slow", "expected"),
+    [({2}, ["module_outlier"]), ({2, 3}, []), ({0}, []), ({5}, [])],
+    ids=["alone in the middle", "a wider pair", "first", "last"],
+)
+def test_with_no_shapes_only_a_lone_one_in_the_middle_counts(tmp_path, slow, expected):
+    def block(trace, index):
+        with trace.op("aten::mm"):
+            trace.kernel("gemm", 1000 if index in slow else 100)
 
     assert codes(stack(block).summary(tmp_path)) == expected
 

@@ -36,6 +36,7 @@ class _Outlier:
     module: int
     peers: list[int]
     is_stack: bool
+    is_alone: bool
     parts: list[Part]
     time_ns: float
     usual_ns: float
@@ -112,7 +113,9 @@ def _outliers(alike: Peers, fast: Ints, usual: Ints, least: float) -> Iterator[_
         time = usual[:, parts].sum(axis=1)
         norm = float(np.median(time[peers])) if peers else np.inf
         if fast[module, parts].sum() - norm >= least:
-            yield _Outlier(module, peers, alike.is_stack, parts, float(time[module]), norm)
+            yield _Outlier(
+                module, peers, alike.is_stack, len(slow) == 1, parts, float(time[module]), norm
+            )
 
 
 def _stand_out(fast: Ints, usual: Ints) -> Mask:
@@ -167,7 +170,9 @@ def _explain(window: Window, outlier: _Outlier, difference: Contrast) -> tuple[s
         )
     # A stack that shrinks or grows its data is slowest at an end, never in the middle.
     in_the_middle = outlier.peers[0] < outlier.module < outlier.peers[-1]
-    if module.parameters and outlier.is_stack and in_the_middle:
+    # Where parameters are unknown: a wider layer makes its neighbour wider, so it is never alone.
+    is_twin = outlier.is_alone if module.parameters is None else module.parameters > 0
+    if is_twin and outlier.is_stack and in_the_middle:
         return f"mostly in {difference.op}", (
             "It runs the same operators as {peer}. Record with --shapes to compare their inputs."
         )
