@@ -41,5 +41,10 @@ def percent(fraction: float | None) -> str:
     return f"{fraction:.0%}" if abs(fraction) >= 0.0995 or not fraction else f"{fraction:.1%}"
 
 
+def signed(text: str, value: float) -> str:
+    """`text` is the size of `value`. One that is too small to show gets no sign."""
+    return text if text.startswith("<") or not value else ("+" if value > 0 else "-") + text
+
+
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

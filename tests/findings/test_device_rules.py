@@ -52,7 +52,7 @@ def test_host_sync(tmp_path, stall, said, advised):
     summary = work_then(stall).summary(tmp_path)
     assert codes(summary) == ["host_sync"]
     finding = only(summary, "host_sync")
-    assert (finding["module"], finding["source"]) == ("Gate_0", "model.py:31, forward")
+    assert (finding["module"], finding["source_line"]) == ("Gate_0", "model.py:31, forward")
     assert finding["cost_ns"] == pytest.approx(500 * US, rel=0.05)
     assert finding["message"].startswith(said)
     assert advised in finding["advice"]
@@ -93,7 +93,7 @@ def test_launch_bound_names_the_module_to_compile(tmp_path):
     summary = kernels(3).summary(tmp_path)
     assert codes(summary) == ["launch_bound"]
     finding = only(summary, "launch_bound")
-    assert (finding["module"], finding["source"]) == ("Cell_0", "cell.py:8, forward")
+    assert (finding["module"], finding["source_line"]) == ("Cell_0", "cell.py:8, forward")
     assert finding["cost_ns"] == summary["ranks"][0]["idle_ns"] / 4
     assert "201 kernels" in finding["message"]
     assert "reduce-overhead" in finding["advice"]

@@ -54,7 +54,7 @@ def test_input_bound(summary):
     finding = only(summary(loading(0.05), stack=True), "input_bound")
     assert finding["cost_ns"] >= 0.05e9
     assert "num_workers=0" in finding["message"]
-    assert finding["source"].endswith(source_of(Files.__getitem__))
+    assert finding["source_line"].endswith(source_of(Files.__getitem__))
     assert "input_bound" not in codes(summary(loading(0)))
 
 
@@ -94,7 +94,7 @@ def test_module_outlier(summary, fault, evidence):
     finding = only(summary(training(model, torch.ones(4, 16)), stack=True), "module_outlier")
     assert finding["module"] == "Sequential.3"
     assert evidence in finding["message"]
-    assert finding["source"].endswith(source_of(fault))
+    assert finding["source_line"].endswith(source_of(fault))
 
 
 def test_equal_blocks_have_no_outlier(summary):

@@ -136,7 +136,7 @@ class Finding(Struct, kw_only=True):
     module: str | None = None
     rank: int | None = None
     ranks: list[int] = []  # all that have it; `rank` is the one that it costs most
-    source: str | None = None  # the user's line of code, when stacks were recorded
+    source_line: str | None = None  # in the user's code, when stacks were recorded
 
 
 @dataclass

@@ -9,7 +9,7 @@ from tracekit.render.module_table import more_rows
 from tracekit.render.overview import labelled
 from tracekit.render.scale import Scale
 from tracekit.render.summary import warning_lines
-from tracekit.units import UNKNOWN, counted, duration
+from tracekit.units import UNKNOWN, counted, duration, signed
 
 _VERDICT_STYLES = {"slower": "red", "faster": "green", "no_change": "", "unclear": "yellow"}
 _ROWS: dict[DiffBy, int] = {"phase": 6, "module": 8, "op": 5, "kernel": 5}
@@ -119,7 +119,7 @@ def _row(name: str, change: Change, scale: Scale, unproven: str) -> list[Cell]:
     times = [
         UNKNOWN if ns is None else scale.time(ns) for ns in (change.before_ns, change.after_ns)
     ]
-    cells = [name, *times, words.signed(scale.time(abs(change.delta_ns)), change.delta_ns)]
+    cells = [name, *times, signed(scale.time(abs(change.delta_ns)), change.delta_ns)]
     if change.high_ns is not None:
         cells.append(scale.time(change.high_ns - change.delta_ns))
     in_both = change.before_ns and change.after_ns is not None

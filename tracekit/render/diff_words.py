@@ -3,15 +3,11 @@
 from tracekit.analysis.diff.judging import STEP_CONFIDENCE
 from tracekit.analysis.diff.results import Change, Comparison, MachineShift, NamedChange
 from tracekit.render.module_table import REASON_WORDS
-from tracekit.units import duration, percent, size
+from tracekit.units import duration, percent, signed, size
 
 _WORTH_A_WORD = 0.01  # of the step
 _LARGE_SHIFT = 0.05
 _MORE_RUNS = "record three or more runs a side, in turns, and compare them all"
-
-
-def signed(text: str, value: float) -> str:
-    return ("+" if value > 0 else "-" if value < 0 else "") + text
 
 
 def signed_percent(fraction: float) -> str:

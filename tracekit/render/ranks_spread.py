@@ -16,7 +16,7 @@ from tracekit.render.module_table import Figures, more_rows
 from tracekit.render.picking import pick_rows
 from tracekit.render.scale import Scale
 from tracekit.render.selection import Selection
-from tracekit.units import UNKNOWN
+from tracekit.units import UNKNOWN, signed
 
 _SCREEN_ROWS = 20
 _BRIEF_ROWS = 6
@@ -119,9 +119,7 @@ def _table(
                 scale.time(row.median),
                 scale.time(row.worst),
                 str(row.worst_rank) if over else "",
-                Styled(f"+{scale.time(over)}".replace("+<", "<"), "yellow" * bool(excess(row)))
-                if over
-                else "",
+                Styled(signed(scale.time(over), 1), "yellow" * bool(excess(row))) if over else "",
             ]
         )
     subject = selection.by + (f" in {selection.focus}" if selection.focus else "")

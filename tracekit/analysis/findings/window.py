@@ -89,6 +89,6 @@ class Window:
             advice=advice,
             cost_ns=round(cost_ns),
             module=site.module,
-            source=site.source,
+            source_line=site.source,
             rank=self.summary.rank,
         )
