@@ -5,6 +5,7 @@ import pty
 import resource
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -180,6 +181,10 @@ def test_a_swallowed_exit_still_ends_the_program_and_its_daemons(tmp_path):
 
 
 def test_a_program_that_lingers_after_our_exit_is_terminated(tmp_path):
+    impatient = (
+        "from tracekit.capture.launcher import launch; launch._LINGER_SECONDS = 1; "
+        "from tracekit_cli.app import main; main()"
+    )
     body = """
     optimizer = Descent(model.parameters())
     try:
@@ -189,10 +194,12 @@ def test_a_program_that_lingers_after_our_exit_is_terminated(tmp_path):
         print("cleaned up", flush=True)
     time.sleep(1000)
     """
-    run = record_script(tmp_path, body)
-    assert run.steps() == DEFAULT_WINDOW
-    assert "cleaned up" in run.stdout
-    assert "being terminated" in run.stderr
+    write_script(tmp_path, body)
+    command = [sys.executable, "-c", impatient, "record", "-o", "run", "--export=none", "script.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+    assert (done.returncode, Recorded(tmp_path / "run").steps()) == (0, DEFAULT_WINDOW)
+    assert "cleaned up" in done.stdout
+    assert "being terminated" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A recorded program computes, compiles and saves exactly what it would have."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -78,10 +79,10 @@ def test_losses_and_gradients_are_bit_identical_with_and_without_private_api(tmp
         first = run.modules()["Sequential.2.first"]
         assert min(first[part]["cpu_ns"] for part in ("forward", "recompute", "backward")) > 0
         assert [loader["batch_size"] for loader in run.meta()["loaders"]] == [2]
-    categories = [
-        {event["cat"] for event in run.events() if event["name"].startswith("tracekit::module")}
-        for run in runs
-    ]
+    # Read as text: torch 2.9 leaves the quotes in a Python call's name unescaped.
+    texts = [(run.folder / "ranks/0/cycle-0.json").read_text() for run in runs]
+    category = re.compile(r'"cat":\s*"(\w+)",\s*"name":\s*"tracekit::module')
+    categories = [set(category.findall(text)) for text in texts]
     assert categories == [{"cpu_op"}, {"user_annotation"}]
 
 

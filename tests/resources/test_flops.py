@@ -102,7 +102,8 @@ def test_fused_attention_has_the_count_that_torch_gives_it_on_a_gpu(tmp_path):
 
     rank = rank_of(record(step, tmp_path, shapes=True))
     assert any("flash_attention_for_cpu" in op["name"] for op in rank["ops"])
-    shapes = query.shape, key.shape, key.shape
+    repeated = (2, 4, 20, 8)  # each head of the keys serves two of the query
+    shapes = query.shape, repeated, repeated
     expected = sdpa_flop_count(*shapes) + sdpa_backward_flop_count(query.shape, *shapes)
     assert rank["flops"]["total"] == STEPS * expected
 

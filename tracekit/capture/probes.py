@@ -137,7 +137,8 @@ def wrap(inner: Callable[..., Any], probe: Probe) -> Callable[..., Any]:
             _hidden_leave(probe, entered, returned)
         return result
 
-    return hide_own_frame(probed, breaks_graph=probe.kind in ("backward", "optimizer", "scaler"))
+    breaks_graph = probe.kind in ("backward", "optimizer", "scaler")
+    return hide_own_frame(probed, breaks_graph=breaks_graph, may_compile=probe.kind == "backward")
 
 
 class Patches:

@@ -9,7 +9,7 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, jit, nn
+from torch import Tensor, nn
 from torch.autograd.profiler import record_function
 
 from tracekit.capture import torch_private
@@ -129,7 +129,7 @@ class Ranges:
 
     def note_input(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Keep the first tensor's shape, by which a comparison knows that the work has changed."""
-        if jit.is_tracing():  # reading a shape would be traced too, with a warning
+        if torch_private.is_jit_tracing():  # reading a shape would be traced too, with a warning
             return
         self.awaits_input = False
         for given in (*args, *kwargs.values()):

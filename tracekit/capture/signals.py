@@ -13,7 +13,8 @@ ENDING_SIGNALS = tuple(
 
 
 def on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    # On a thread that is ending, `current_thread` makes a stand-in, which Python 3.13 trips over.
+    return threading.get_ident() == threading.main_thread().ident
 
 
 @contextlib.contextmanager

@@ -60,14 +60,15 @@ def hide_from_compiler(function: F) -> F:
     return hidden
 
 
-def hide_own_frame(wrapper: F, *, breaks_graph: bool) -> F:
+def hide_own_frame(wrapper: F, *, breaks_graph: bool, may_compile: bool = False) -> F:
     """Let torch.compile inline the wrapper, and compile what it calls, but not it by itself.
 
     The public way also forbids inlining, so it serves only for a call that breaks a graph anyway.
+    A call that `may_compile` is then hidden whole, or other wrappers would compile in its midst.
     """
     if _skip_frames(wrapper, "DEFAULT") or not breaks_graph:
         return wrapper
-    hidden: F = torch.compiler.disable(wrapper, recursive=False)
+    hidden: F = torch.compiler.disable(wrapper, recursive=may_compile)
     return hidden
 
 
@@ -77,6 +78,11 @@ _tracing_context = _find("_guards.TracingContext.try_get")
 def is_compiling() -> bool:
     """Whether this call is the compiler's, which runs modules and autograd on fake tensors."""
     return torch.compiler.is_compiling() or bool(_tracing_context and _tracing_context())
+
+
+def is_jit_tracing() -> bool:
+    jit: Any = torch.jit  # the function is public, but has no types
+    return bool(jit.is_tracing())
 
 
 def is_compilers_graph(module: nn.Module) -> bool:
