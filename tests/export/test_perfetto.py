@@ -84,7 +84,10 @@ def assert_faithful(engine, raw, renamed=None):
     to_nodes = [(row[:3], row[3:6]) for row in drawn if row[6].lower() not in (*LAUNCHES, *WORK)]
     for op, node in to_nodes:
         assert "Backward" in node[0] or "evaluate_function" in node[0] or "Copy" in node[0]
-        assert 0 <= numbers[node] - numbers[op] < 4  # a write to a view makes several nodes
+        if "DifferentiableGraphBackward" in node[0]:  # TorchScript makes it before its operators
+            assert numbers[op] == numbers[node] + 1
+        else:
+            assert 0 <= numbers[node] - numbers[op] < 4  # a write to a view makes several nodes
     ends = Counter(e["id"] for e in events if e.get("cat") == "fwdbwd")
     whole = [e for e in events if e.get("cat") == "fwdbwd" and ends[e["id"]] == 2]
     leaving = {nanoseconds(e["ts"]) - origin for e in whole if e["ph"] == "s"}
