@@ -1,7 +1,10 @@
 """Gathers the subcommands, and turns errors into one sentence and an exit status."""
 
+import atexit
+import gc
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -13,6 +16,8 @@ from tracekit_cli.output import emit, status
 
 # Each is a function in a file of its name, and imports what is slow to load only when it runs.
 COMMANDS = ("record", "summary", "view", "export", "diff", "bench", "throughput", "costs", "doctor")
+_READING_COMMANDS = {"summary", "export", "diff", "costs"}
+_OBJECTS_OF_START_UP = 200_000
 # Everything after the script is the script's.
 _SETTINGS = {"record": {"allow_interspersed_args": False}}
 
@@ -44,11 +49,20 @@ def build_app(commands: Sequence[str]) -> typer.Typer:
     return app
 
 
+def _start_quickly() -> None:
+    """Not for the commands that run the user's code, which must find Python as it always is."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin as they start
+    gc.set_threshold(_OBJECTS_OF_START_UP)
+    atexit.register(gc.freeze)  # what is left need not be searched for cycles
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     # Building the commands that will not run is a noticeable part of a short run.
     named = [name for name in sys.argv[1:2] if name in COMMANDS]
+    if _READING_COMMANDS.intersection(named):
+        _start_quickly()
     try:
         build_app(named or COMMANDS)(prog_name="tracekit")
     except TracekitError as error:
