@@ -76,7 +76,11 @@ def compare_with_peer(files: list[Path], folder: Path) -> None:
     folder.mkdir()
     for file in files:
         os.link(file, folder / file.name)
-    ours, theirs = measure(TRACEKIT, "summary", folder, repeats=2), holistic_trace_analysis(folder)
+    # In turns, so that a slow spell of the machine falls on both alike.
+    turns = [
+        (measure(TRACEKIT, "summary", folder), holistic_trace_analysis(folder)) for _ in range(3)
+    ]
+    ours, theirs = map(min, zip(*turns, strict=True))
     show(f"tracekit summary, {len(files)} ranks", ours)
     show(f"HolisticTraceAnalysis, {len(files)} ranks", theirs)
     report("times as fast as HolisticTraceAnalysis", theirs.seconds / ours.seconds, at_least=8)

@@ -6,7 +6,9 @@ python -m benchmarks.reading [--no-peers] [--no-tenfold]
 import argparse
 import gzip
 import json
+import os
 import shutil
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -82,11 +84,16 @@ def compare_peers(trace: Path, ours: Cost) -> None:
     report("times as fast as the faster peer (the goal is 20)", faster / ours.seconds, at_least=8)
 
 
-def compare_tenfold(source: Path, trace: Path, smaller: Cost) -> None:
+def compare_tenfold(source: Path, smaller: Path) -> None:
+    trace = smaller.with_name("tenfold.json")
     grow(source, 10 * COPIES, trace)
-    cost = measure(TRACEKIT, "summary", trace, repeats=2)
+    os.sync()  # writing it out would take a core
+    # The best of several short runs finds a quiet moment that a long run never gets.
+    turns = [(summarise(smaller), summarise(trace), summarise(smaller)) for _ in range(2)]
+    growth = statistics.fmean(2 * large.seconds / (a.seconds + b.seconds) for a, large, b in turns)
+    cost = min(large for _, large, _ in turns)
     show("tracekit summary, ten times the size", cost)
-    report("time at ten times the size, as a multiple", cost.seconds / smaller.seconds, at_most=12)
+    report("time at ten times the size, as a multiple", growth, at_most=12)
     share = cost.peak_bytes / trace.stat().st_size
     report("memory at ten times the size, as a multiple of the file's", share, at_most=0.5)
 
@@ -116,7 +123,7 @@ def main() -> None:
         if not flags.no_peers:
             compare_peers(trace, ours)
         if not flags.no_tenfold:
-            compare_tenfold(source, trace, ours)
+            compare_tenfold(source, trace)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from torch.utils.benchmark import Timer
 from benchmarks.results import report
 from tracekit import bench, throughput
 
-ROUNDS = 25  # many short ones, because a machine's speed wanders within a second
+ROUNDS = 41  # many short ones, because a machine's speed wanders within a second
 ITERATIONS = 4
 CALLS = 16
 
