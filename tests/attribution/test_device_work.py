@@ -77,6 +77,21 @@ def test_the_wait_for_the_autograd_thread_is_backward_and_counts_once(summarise)
     assert sum(own_times(rank, "cpu").values()) + sum(unattributed.values()) == step["dur"] * US
 
 
+def test_the_gap_after_a_node_is_its_own_only_within_one_marked_pass(summarise):
+    trace = Trace()
+    with trace.step(1):
+        ops = [layer(trace, f"Linear_{index}", 1) for index in range(3)]
+        for nodes in ([ops[2], ops[1]], [ops[0]]):
+            with trace.range("tracekit::backward"):
+                for op in nodes:
+                    differentiate(trace, op, 1, tid=MAIN)
+                    trace.wait(10)
+    rank = summarise(trace)
+    times = own_times(rank, "cpu")
+    assert [times[f"Linear_{index}", "backward"] for index in range(3)] == [8 * US, 8 * US, 18 * US]
+    assert rank["unattributed"]["autograd_engine"]["cpu_ns"] == 2 * 12 * US
+
+
 def test_forward_between_two_backward_passes_is_not_backward(summarise):
     trace = Trace()
     with trace.step(1):

@@ -1,5 +1,7 @@
 """TorchScript, which differentiates a whole graph with one node once it has run a few times."""
 
+from itertools import pairwise
+
 import pytest
 import torch
 from torch import nn
@@ -21,7 +23,14 @@ def test_backward_of_a_scripted_module_is_its_own(tmp_path, alone):
     )
     (rank,) = run.summary().to_dict()["ranks"]
     assert_sums(rank)
-    (node,) = (op for op in rank["ops"] if "evaluate_function: torch::jit" in op["name"])
+    events = run.events()
+    nodes = [
+        (name, start)
+        for name, start in zip(events["name"], events["start_ns"], strict=True)
+        if "evaluate_function" in name
+    ]
+    until_next = [b - a for (name, a), (_, b) in pairwise(nodes) if "torch::jit" in name]
+    assert len(until_next) == 2
     own = modules_of(rank)["Sequential.0" if alone else "Sequential.1"]
-    assert own["backward"]["cpu_ns"] == node["cpu_ns"]
+    assert own["backward"]["cpu_ns"] == sum(until_next)
     assert "no_forward_op" not in nonzero(rank["unattributed"], "cpu")

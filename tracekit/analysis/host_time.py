@@ -7,6 +7,7 @@ import numpy as np
 from tracekit.analysis.arrays import Intervals, distinct
 from tracekit.analysis.attribution import Attribution, Places
 from tracekit.analysis.owners import Reason
+from tracekit.analysis.roles import Role
 from tracekit.events import NONE, Ints, Mask
 
 
@@ -47,6 +48,8 @@ def divide_host_time(attribution: Attribution) -> HostTime:
     tracks, start, end, on_clock, in_ops = map(np.concatenate, zip(*pieces, strict=True))
 
     place = attribution.locate(tracks, start)
+    if (attribution.roles == Role.BACKWARD_CALL).any():
+        place = _with_gaps_in_their_nodes(attribution, tracks, place)
     cpu_ns = np.where(on_clock | (place.owner >= 0), end - start, in_ops)
     # While another thread runs the nodes, the stepping thread only waits: count that time once.
     waiting = on_clock & (place.owner == NONE) & (place.reason == Reason.AUTOGRAD_ENGINE)
@@ -54,3 +57,12 @@ def divide_host_time(attribution: Attribution) -> HostTime:
     nodes = Intervals.union(owners.start[is_node], owners.end[is_node])
     cpu_ns[waiting] -= nodes.overlap(start[waiting], end[waiting])
     return HostTime(tracks, start, end, place, on_clock, cpu_ns)
+
+
+def _with_gaps_in_their_nodes(attribution: Attribution, track: Ints, place: Places) -> Places:
+    """Between two nodes of one marked pass, the engine releases the first and queues the next."""
+    in_node = np.append(attribution.owners.is_node, False)[place.owner]
+    in_engine = (place.owner == NONE) & (place.reason == Reason.AUTOGRAD_ENGINE)
+    is_gap = np.zeros(len(track), dtype=bool)
+    is_gap[1:-1] = in_engine[1:-1] & in_node[:-2] & in_node[2:] & (track[:-2] == track[2:])
+    return place[np.arange(len(track)) - is_gap]
