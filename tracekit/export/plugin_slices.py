@@ -9,6 +9,7 @@ import re
 import numpy as np
 
 from tracekit.analysis.arrays import absent, take
+from tracekit.analysis.host_time import divide_host_time
 from tracekit.analysis.nesting import Nest, repeats_ancestor
 from tracekit.analysis.owners import Part, Reason
 from tracekit.analysis.phases import Phase
@@ -136,6 +137,11 @@ class PluginSlices:
         at = np.flatnonzero(owners.is_node & self.excerpt.kept[owners.row])
         parent = attribution.op_nest.parent[np.searchsorted(attribution.ops, owners.row[at])]
         nodes = self.excerpt.slices(owners.row[at])
+        # As in the summary, a node's time can run on to the start of the next.
+        host, ends = divide_host_time(attribution), owners.nest.end.copy()
+        is_owned = host.place.owner >= 0
+        np.maximum.at(ends, host.place.owner[is_owned], host.end[is_owned])
+        nodes.duration = nodes.duration + (ends - owners.nest.end)[at]
         order = np.lexsort((nodes.start, parent, nodes.lane))
         nodes, at = nodes[order], at[order]
         nodes.phase[:] = Phase.BACKWARD
