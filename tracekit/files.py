@@ -1,4 +1,4 @@
-"""Writes files so that nothing is overwritten by accident and nothing is left half-written."""
+"""Opens files and pipes. No file is overwritten by accident, or left half-written."""
 
 import contextlib
 import os
@@ -42,3 +42,9 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def open_pipe() -> tuple[BinaryIO, BinaryIO]:
+    """The end to read from, and the end to write to."""
+    reading, writing = os.pipe()
+    return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")

@@ -1,12 +1,13 @@
 """`tracekit diff`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from tracekit.errors import UsageError
 from tracekit.files import check_output
 from tracekit.render.diff_selection import DiffBy
+from tracekit.render.selection import Clock
 from tracekit_cli.output import Force, OutputFile, ReportFormat, emit_as, status
 from tracekit_cli.reading import Strict
 
@@ -33,7 +34,7 @@ def diff(
     by: Annotated[DiffBy | None, typer.Option(help="Show only this table.")] = None,
     top: Annotated[int | None, typer.Option(metavar="N", help="Show N rows; 0 shows all.")] = None,
     clock: Annotated[
-        Literal["cpu", "device"] | None,
+        Clock | None,
         typer.Option(help="Whose time the rows hold; the device's, if both sides have any."),
     ] = None,
     ranks: Annotated[

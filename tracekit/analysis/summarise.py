@@ -27,9 +27,10 @@ from tracekit.events import NONE, Events, Ints
 
 def summarise(trace: Events | Attribution) -> RankResult:
     ledger = Ledger(trace if isinstance(trace, Attribution) else Attribution(trace))
-    steps, tallies = _step_rows(ledger), Tallies(ledger)
-    summary = _rank_summary(ledger, tallies, steps, steps_only=False)
-    stepped = _rank_summary(ledger, tallies, steps, steps_only=True) if steps else summary
+    idle_ns = idle_times(ledger)
+    steps, tallies = _step_rows(ledger, idle_ns), Tallies(ledger)
+    summary = _rank_summary(ledger, tallies, steps, idle_ns, steps_only=False)
+    stepped = _rank_summary(ledger, tallies, steps, idle_ns, steps_only=True) if steps else summary
     missing = missing_kernels(ledger)
     idle = None if summary.idle_ns is None else Idle(ledger)
     summary.idle = stepped.idle = idle.breakdown() if idle else None
@@ -39,7 +40,7 @@ def summarise(trace: Events | Attribution) -> RankResult:
         tree=ledger.attribution.tree,
         tallies=tallies,
         series=series_of(ledger),
-        extract=extract_of(ledger, idle_times(ledger)),
+        extract=extract_of(ledger, idle_ns),
         warnings=[*ledger.events.warnings, *ledger.attribution.compiled.warnings, *missing],
         # With kernels missing, the device only seems idle.
         findings=find(ledger, stepped, None if missing else idle),
@@ -50,7 +51,12 @@ def summarise(trace: Events | Attribution) -> RankResult:
 
 
 def _rank_summary(
-    ledger: Ledger, tallies: Tallies, steps: list[StepRow], *, steps_only: bool
+    ledger: Ledger,
+    tallies: Tallies,
+    steps: list[StepRow],
+    idle_ns: Ints | None,
+    *,
+    steps_only: bool,
 ) -> RankSummary:
     events, tables = ledger.events, Tables(ledger, steps_only=steps_only)
     waits = events.rank_meta.unrecorded_step_ns if events.rank_meta else []
@@ -58,7 +64,6 @@ def _rank_summary(
     recorded = statistics.median(step.elapsed_ns for step in steps) if steps else None
     ranges = tallies.ranges(steps_only=steps_only)
     sees_inside = events.rank_meta and events.rank_meta.compiled_calls is not None
-    idle = idle_times(ledger)
     return RankSummary(
         rank=events.rank or 0,
         conditions=conditions_of(events, ledger.work.row),
@@ -67,7 +72,7 @@ def _rank_summary(
         overhead=round(recorded / unrecorded, 3) if recorded and unrecorded else None,
         steps=steps,
         device=device_totals(ledger, tables.kept_work),
-        idle_ns=None if idle is None else int(idle.sum()),
+        idle_ns=None if idle_ns is None else int(idle_ns.sum()),
         phases=tables.phases(),
         modules=tables.modules(),
         unattributed=tables.unattributed(),
@@ -78,7 +83,7 @@ def _rank_summary(
     )
 
 
-def _step_rows(ledger: Ledger) -> list[StepRow]:
+def _step_rows(ledger: Ledger, idle_ns: Ints | None) -> list[StepRow]:
     steps, host, elapsed = ledger.attribution.steps, ledger.host, ledger.elapsed
 
     def by_step_and_phase(place: Places, nanoseconds: Ints) -> Ints:
@@ -87,14 +92,13 @@ def _step_rows(ledger: Ledger) -> list[StepRow]:
 
     cpu_ns = by_step_and_phase(host.place, (host.end - host.start) * host.on_clock)
     device_ns = by_step_and_phase(ledger.work.place, ledger.work_ns)
-    idle = idle_times(ledger)
     return [
         StepRow(
             number=int(steps.number[i]),
             wall_ns=int(steps.end[i] - steps.start[i]),
             device_ns=int(device_ns[i].sum()),
             elapsed_ns=int(elapsed.end[i] - elapsed.start[i]),
-            idle_ns=None if idle is None else int(idle[i]),
+            idle_ns=None if idle_ns is None else int(idle_ns[i]),
             phases=named_times(Phase, cpu_ns[i], device_ns[i]),
         )
         for i in range(len(steps))

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from tracekit import run_format
 from tracekit.analysis.diff.compare import compare
@@ -19,6 +19,7 @@ from tracekit.render.diff import diff_document
 from tracekit.render.diff_data import diff_csv, diff_dict
 from tracekit.render.diff_selection import DiffBy, DiffSelection
 from tracekit.render.document import WIDTH, to_markdown, to_text
+from tracekit.render.selection import check_clock
 from tracekit.store.run_folder import is_run
 
 Runs = Run | Source | Iterable[Run | Source]
@@ -104,8 +105,7 @@ def diff(
     selection = DiffSelection(by, top)
     if fail_above is not None and not (math.isfinite(fail_above) and fail_above >= 0):
         raise UsageError(f"--fail-above is a percentage of 0 or more, such as 5, not {fail_above}.")
-    if clock is not None and clock not in get_args(ClockName):
-        raise UsageError(f"--clock is cpu or device, not {clock!r}.")
+    check_clock(clock)
     opened = [_open(before, "before", strict), _open(after, "after", strict)]
     chosen = numbers_of(ranks, "--ranks")
     old, new = (Side([run._results_of(chosen, None) for run in runs]) for runs in opened)

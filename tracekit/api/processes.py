@@ -22,6 +22,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, cast
 
 from tracekit.errors import TracekitError
+from tracekit.files import open_pipe
 
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
 
@@ -119,7 +120,7 @@ class _Fresh(_Worker):
 
 class _Forked(_Worker):
     def __init__(self, siblings: Iterable[_Worker]) -> None:
-        (requests, self.requests), (self.replies, replies) = _pipe(), _pipe()
+        (requests, self.requests), (self.replies, replies) = open_pipe(), open_pipe()
         with requests, replies, warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # of a BLAS library's idle threads
             self._pid = os.fork()
@@ -141,11 +142,6 @@ class _Forked(_Worker):
     def wait(self) -> None:
         with contextlib.suppress(ChildProcessError):
             os.waitpid(self._pid, 0)
-
-
-def _pipe() -> tuple[IO[bytes], IO[bytes]]:
-    reading, writing = os.pipe()
-    return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
 
 
 def main() -> None:

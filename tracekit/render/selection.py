@@ -54,8 +54,7 @@ class Selection:
         if self.sort is not None and self.sort not in _SORTS[self.by]:
             sorts = ", ".join(_SORTS[self.by])
             raise UsageError(f"With --by {self.by}, --sort is one of {sorts}, not {self.sort!r}.")
-        if self.clock not in (None, *get_args(Clock)):
-            raise UsageError(f"--clock is cpu or device, not {self.clock!r}.")
+        check_clock(self.clock)
         if self.clock == "cpu" and self.by == "kernel":
             raise UsageError("A kernel has no CPU time; leave --clock out with --by kernel.")
         if self.top is not None and self.top < 0:
@@ -70,3 +69,8 @@ class Selection:
     def on_device(self, has_device_time: bool) -> bool:
         """Whether device time, rather than CPU time, ranks the rows."""
         return has_device_time and self.clock != "cpu"
+
+
+def check_clock(clock: Clock | None) -> None:
+    if clock not in (None, *get_args(Clock)):
+        raise UsageError(f"--clock is cpu or device, not {clock!r}.")

@@ -17,6 +17,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from typing import BinaryIO, NoReturn
 
+from tracekit.files import open_pipe
 from tracekit.store.batch import Batch
 from tracekit.store.compression import BLOCK_SIZE
 from tracekit.store.pieces import Piece
@@ -82,8 +83,8 @@ class _Worker:
 
         self._memory = mmap.mmap(-1, _SLOTS * _SLOT_SIZE)
         self._slots = itertools.cycle(range(0, len(self._memory), _SLOT_SIZE))
-        requests, self._requests = _pipe()
-        self._results, results = _pipe()
+        requests, self._requests = open_pipe()
+        self._results, results = open_pipe()
         with contextlib.suppress(OSError):  # a small pipe only makes the worker wait
             fcntl.fcntl(results, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
         with requests, results, warnings.catch_warnings():
@@ -144,8 +145,3 @@ class _Worker:
         for end in (self._requests, self._results, self._memory):
             with contextlib.suppress(BrokenPipeError):
                 end.close()
-
-
-def _pipe() -> tuple[BinaryIO, BinaryIO]:
-    reading, writing = os.pipe()
-    return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
